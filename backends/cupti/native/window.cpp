@@ -37,7 +37,7 @@ Window::Window(const Plan& plan, Spool& spool, std::function<void(bool)> set_tra
       until_ns_(plan.number("window_until_ns", INT64_MAX)),
       may_stop_tracing_(plan.number("may_stop_tracing", 0)),
       is_open_(range_name_.empty() && !plan.number("window_api", 0)),
-      is_wanted_(std::exchange(early_tracing_wish(), std::nullopt).value_or(is_open_)) {}
+      is_wanted_(std::exchange(early_tracing_wish(), std::nullopt).value_or(is_open_.load())) {}
 
 void Window::begin() {
   std::lock_guard lock(mutex_);
@@ -99,10 +99,14 @@ void Window::set_open(bool open, uint64_t time) {
     log_.append(event("switch").text("switch", "window").number("time", time).number("is_on", open));
 }
 
+bool Window::is_wanted() const {
+  const int64_t now = now_ns();
+  return is_wanted_ && now >= from_ns_ - kLeadNs && now < until_ns_;
+}
+
 void Window::apply() {
   if (!is_running_ || !may_stop_tracing_) return;
-  const int64_t now = now_ns();
-  const bool tracing = is_wanted_ && now >= from_ns_ - kLeadNs && now < until_ns_;
+  const bool tracing = is_wanted();
   if (is_tracing_.exchange(tracing) != tracing) set_tracing_(tracing);
 }
 

@@ -33,6 +33,8 @@ class Window {
   void want_tracing(bool wanted);
 
   bool is_tracing() const { return is_tracing_; }
+  // Whether tracing would be on if it could be switched off. It takes no lock, so any thread may ask at any time.
+  bool is_wanted() const;
   bool is_open() const { return is_open_; }
 
  private:
@@ -46,8 +48,8 @@ class Window {
   const bool may_stop_tracing_;
 
   std::mutex mutex_;
-  std::atomic<bool> is_tracing_{true}, is_open_;
-  bool is_running_ = false, is_wanted_;
+  std::atomic<bool> is_tracing_{true}, is_open_, is_wanted_;
+  bool is_running_ = false;
   int64_t depth_ = 0, step_ = -1;
   std::set<std::string, std::less<>> other_names_;
 };
