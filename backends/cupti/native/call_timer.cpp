@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "gpu_fault.h"
 #include "system.h"
 
 namespace gpuprof::call_timer {
@@ -94,6 +95,7 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
     batch->calls[at] = {std::exchange(open.start, 0), now_ns(), call.correlationId, uint16_t(id), is_runtime};
     batch->finished.store(at + 1, std::memory_order_release);
     if (at + 1 == kBatchCalls) empty(*batch);
+    if (call.functionReturnValue) gpu_fault::notice(*static_cast<const int*>(call.functionReturnValue));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "buffers.h"
+#include "gpu_fault.h"
 #include "system.h"
 
 namespace gpuprof {
@@ -10,8 +11,16 @@ namespace {
 
 thread_local int own_call_depth = 0;
 
-constexpr char kEmptyKernel[] =
-    ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry gpuprof_warm_up() { ret; }\n";
+std::string empty_kernel() {
+  return std::string(".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry ") + kWarmUpKernel +
+         "() { ret; }\n";
+}
+
+std::string error_name(CUresult result) {
+  const char* name = nullptr;
+  DRIVER(cuGetErrorName)(result, &name);
+  return name ? name : "error " + std::to_string(result);
+}
 
 int device_count() {
   int count = 0;
@@ -94,20 +103,27 @@ void Gpus::for_each_context(const std::function<void(CUcontext)>& action) {
 void Gpus::synchronize() {
   for_each_context([this](CUcontext) {
     const CUresult result = DRIVER(cuCtxSynchronize)();
-    if (result == CUDA_SUCCESS) return;
-    const char* name = nullptr;
-    DRIVER(cuGetErrorName)(result, &name);
-    spool_.loss("cut_short", std::string("Waiting for the GPU failed with ") + (name ? name : "an unknown error") +
-                                 ", so its last work may be missing.");
+    gpu_fault::notice(result);
+    if (result == CUDA_SUCCESS || gpu_fault::seen) return;
+    spool_.loss("cut_short",
+                "Waiting for the GPU failed with " + error_name(result) + ", so its last work may be missing.");
   });
+  report_fault();
+}
+
+void Gpus::report_fault() {
+  const auto result = CUresult(gpu_fault::seen.exchange(0));
+  if (!result || has_faulted_.exchange(true)) return;
+  spool_.loss("cut_short", "The GPU's work was cut short by a fault (" + error_name(result) +
+                               "). The kernel that faulted, and those queued behind it, have no times or are missing.");
 }
 
 void Gpus::warm_up() {
   for_each_context([](CUcontext) {
     CUmodule module;
     CUfunction kernel;
-    if (DRIVER(cuModuleLoadData)(&module, kEmptyKernel) != CUDA_SUCCESS) return;
-    if (DRIVER(cuModuleGetFunction)(&kernel, module, "gpuprof_warm_up") == CUDA_SUCCESS) {
+    if (DRIVER(cuModuleLoadData)(&module, empty_kernel().c_str()) != CUDA_SUCCESS) return;
+    if (DRIVER(cuModuleGetFunction)(&kernel, module, kWarmUpKernel) == CUDA_SUCCESS) {
       DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
       DRIVER(cuCtxSynchronize)();
     }

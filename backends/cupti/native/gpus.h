@@ -11,6 +11,9 @@
 
 namespace gpuprof {
 
+// The kernel that Gpus::warm_up launches.
+inline constexpr char kWarmUpKernel[] = "gpuprof_warm_up";
+
 // While one lives, this thread's CUDA calls are the collector's own. The converter leaves them out, with any
 // GPU work that they launch.
 class OwnCalls {
@@ -36,6 +39,9 @@ class Gpus {
   // Calls `action` with each live context current, as the collector's own calls.
   void for_each_context(const std::function<void(CUcontext)>& action);
   void synchronize();
+  // States a fault that the program has met as a loss, once.
+  void report_fault();
+  bool has_faulted() const { return has_faulted_; }
   // Has CUPTI do its first-launch work now, rather than in the program's first launch.
   void warm_up();
   // Logs the devices, once the program has started CUDA.
@@ -45,7 +51,7 @@ class Gpus {
   Spool& spool_;
   std::mutex mutex_;
   std::set<CUcontext> contexts_;
-  std::atomic<bool> cuda_started_{false}, described_{false};
+  std::atomic<bool> cuda_started_{false}, described_{false}, has_faulted_{false};
 };
 
 }  // namespace gpuprof

@@ -209,7 +209,8 @@ void Session::settle() {
 // At exit the driver may be half gone and a kernel may never end, so this asks only CUPTI, and not for long.
 void Session::await_unfinished_work() {
   const auto deadline = std::chrono::steady_clock::now() + kLongestExitWait;
-  for (drain(false); Buffers::instance().lent() && std::chrono::steady_clock::now() < deadline; drain(false)) {
+  for (drain(false); Buffers::instance().lent() && !gpus.has_faulted(); drain(false)) {
+    if (std::chrono::steady_clock::now() >= deadline) return;
     std::this_thread::sleep_for(2ms);
   }
 }
@@ -225,6 +226,7 @@ void Session::end() {
     if (const size_t kept = Buffers::instance().lent()) spool.log(event("buffers_kept").number("count", kept));
     Buffers::instance().close();
     writer_.join();
+    never_throw([this] { gpus.report_fault(); });
     // The next tool will expect CUPTI to clear its buffers.
     set_flag(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, 0);
   }
@@ -319,6 +321,7 @@ void Session::drain(bool settled) {
   for (const auto& feature : features_) feature->drain(settled);
   CUPTI(cuptiActivityFlushAll)(0);
   count_dropped();
+  gpus.report_fault();
   watch_clock();
 }
 

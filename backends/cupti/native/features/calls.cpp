@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "call_timer.h"
+#include "gpu_fault.h"
 #include "session.h"
 
 namespace gpuprof {
@@ -95,6 +96,7 @@ class EveryCall : public Calls {
     if (record.kind != kKinds[0] && record.kind != kKinds[1]) return false;
     const auto& call = reinterpret_cast<const CUpti_ActivityAPI&>(record);
     if (call.cbid >= Session::kCallIdLimit) return false;
+    gpu_fault::notice(call.returnValue);
     const uint32_t name = name_id(record.kind == CUPTI_ACTIVITY_KIND_RUNTIME, call.cbid);
     calls_.append(CallRow{call.start, call.end, name, call.threadId, call.correlationId});
     return true;

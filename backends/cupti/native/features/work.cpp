@@ -8,25 +8,26 @@ namespace gpuprof {
 namespace {
 
 // All that repeats from launch to launch is written once, which keeps a kernel's row to 32 bytes.
-#define SHAPE_FIELDS(F)                                                                                        \
-  F(uint32_t, id)                                                                                              \
-  F(uint32_t, name)                                                                                            \
-  F(uint32_t, device) F(uint32_t, context) F(uint32_t, stream) F(uint32_t, graph) F(int32_t, grid_x)           \
-      F(int32_t, grid_y) F(int32_t, grid_z) F(int32_t, block_x) F(int32_t, block_y) F(int32_t, block_z)        \
-          F(uint32_t, cluster_x) F(uint32_t, cluster_y) F(uint32_t, cluster_z) F(int32_t, static_shared_bytes) \
-              F(int32_t, dynamic_shared_bytes) F(uint32_t, local_bytes) F(uint16_t, registers)                 \
-                  F(uint8_t, cache_requested) F(uint8_t, cache_executed)
+#define SHAPE_FIELDS(F)                                                                                                \
+  F(uint32_t, id)                                                                                                      \
+  F(uint32_t, name)                                                                                                    \
+  F(uint32_t, device)                                                                                                  \
+  F(uint32_t, context) F(uint32_t, stream) F(uint32_t, graph) F(int32_t, grid_x) F(int32_t, grid_y) F(int32_t, grid_z) \
+      F(int32_t, block_x) F(int32_t, block_y) F(int32_t, block_z) F(uint32_t, cluster_x) F(uint32_t, cluster_y)        \
+          F(uint32_t, cluster_z) F(int32_t, static_shared_bytes) F(int32_t, dynamic_shared_bytes)                      \
+              F(uint32_t, local_bytes) F(uint16_t, registers) F(uint8_t, cache_requested) F(uint8_t, cache_executed)
 GPUPROF_ROW(ShapeRow, SHAPE_FIELDS);
 
 #define KERNEL_FIELDS(F) \
   F(uint64_t, start) F(uint64_t, end) F(uint64_t, node) F(uint32_t, correlation) F(uint32_t, shape)
 GPUPROF_ROW(KernelRow, KERNEL_FIELDS);
 
-#define TRANSFER_FIELDS(F)                                                                              \
-  F(uint64_t, start)                                                                                    \
-  F(uint64_t, end)                                                                                      \
-  F(uint64_t, node) F(uint64_t, bytes) F(uint32_t, correlation) F(uint32_t, device) F(uint32_t, stream) \
-      F(uint32_t, graph) F(uint8_t, is_fill) F(uint8_t, direction) F(uint8_t, source) F(uint8_t, destination)
+#define TRANSFER_FIELDS(F)                                                                               \
+  F(uint64_t, start)                                                                                     \
+  F(uint64_t, end)                                                                                       \
+  F(uint64_t, node)                                                                                      \
+  F(uint64_t, bytes) F(uint32_t, correlation) F(uint32_t, device) F(uint32_t, stream) F(uint32_t, graph) \
+      F(uint8_t, is_fill) F(uint8_t, direction) F(uint8_t, source) F(uint8_t, destination)
 GPUPROF_ROW(TransferRow, TRANSFER_FIELDS);
 
 // CONCURRENT_KERNEL, because plain KERNEL would make the GPU run one kernel at a time.
@@ -101,6 +102,8 @@ class Work : public Feature {
     if (shape_ids_.size() >= kMostShapesKept) shape_ids_.clear();
     const auto [known, is_new] = shape_ids_.try_emplace(shape, next_shape_id_);
     if (is_new) {
+      // A kill can come before the log has said which calls were the collector's own.
+      if (k.name && std::strcmp(k.name, kWarmUpKernel) == 0) return shape_ids_.erase(known), true;
       shape.id = next_shape_id_++;
       shapes_.append(shape);
     }
