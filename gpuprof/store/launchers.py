@@ -1,0 +1,60 @@
+"""What torchrun, mpirun and srun tell a process about its place in a job. This needs only the standard library."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# The innermost launcher comes first: srun starts torchrun or mpirun, and never the other way round.
+# backends/cupti/native/launchers.h has the same list.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "SLURM_RESTART_COUNT"),
+    ("PMI_RANK", "PMI_SIZE", "SLURM_RESTART_COUNT"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS", "SLURM_RESTART_COUNT"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_RESTART_COUNT"),
+)
+_MOST_DIGITS = 9
+
+
+class Place(NamedTuple):
+    """The fields are columns of `processes`, and keys of a spool's process.json."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    restart: int | None = None
+    launcher: int | None = None
+    """Which launcher said so: the lower, the further in. It is no column."""
+
+    @classmethod
+    def stated_in(cls, identity: Mapping[str, object]) -> "Place":
+        return cls(*(_number(str(identity.get(name))) for name in cls._fields))
+
+    @property
+    def columns(self) -> dict[str, int | None]:
+        return {"rank": self.rank, "world_size": self.world_size, "restart": self.restart}
+
+
+def place_from(environment: Mapping[str, str]) -> Place:
+    for launcher, names in enumerate(_LAUNCHERS):
+        rank, world_size, restart = (_number(environment.get(name, "")) for name in names)
+        if rank is not None:
+            return Place(rank, world_size, restart, launcher)
+    return Place()
+
+
+def without_launchers(places: Sequence[Place]) -> list[Place]:
+    """Take the rank from those of one capture's processes that only inherited it from an outer launcher.
+
+    Under `srun torchrun`, torchrun itself has its node's number. Kubernetes gives it that number in RANK.
+    """
+
+    def depth(place: Place) -> tuple[int, bool, int]:
+        # Only torchrun's own workers count restarts, and those may change the job's size.
+        is_counted = place.restart is not None and place.launcher == 0
+        return -(place.launcher or 0), is_counted, 0 if is_counted else place.world_size or 0
+
+    innermost = max((depth(place) for place in places if place.rank is not None), default=None)
+    return [place if place.rank is not None and depth(place) == innermost else Place() for place in places]
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS else None
