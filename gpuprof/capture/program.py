@@ -5,14 +5,12 @@ import itertools
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from gpuprof.capture.signals import Forwarder
 from gpuprof.errors import Error
 
 EXAMPLE = "gpuprof run -- python train.py"
@@ -48,13 +46,22 @@ def program_name(command: Sequence[str]) -> str:
     return name
 
 
-def run_program(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, int]:
-    """Return the pid and the status, which is negative for a signal."""
+def run_program(
+    command: Sequence[str], environment: Mapping[str, str], kept_signals: Collection[int] = ()
+) -> tuple[int, int]:
+    """Return the pid and the status, which is negative for a signal. All but `kept_signals` are passed on."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
+    with Forwarder(kept_signals) as forwarder:
+        child = _start(command, environment)
+        forwarder.follow(child)
+        return child.pid, child.wait()
+
+
+def _start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     try:
         # MPI launchers and build tools pass their own descriptors down.
-        child = subprocess.Popen(command, env=_with_own_locale(environment), close_fds=False)
+        return subprocess.Popen(command, env=_with_own_locale(environment), close_fds=False)
     except OSError as fault:
         cause = {
             errno.ENOEXEC: "it is neither a program for this machine nor a script that begins with #!",
@@ -63,8 +70,6 @@ def run_program(command: Sequence[str], environment: Mapping[str, str]) -> tuple
         raise Error(
             f"cannot start {command[0]}: {cause or fault.strerror}. A command looks like this: {EXAMPLE}"
         ) from None
-    with _forwarding_signals(child):
-        return child.pid, child.wait()
 
 
 def shell_status(status: int) -> int:
@@ -79,30 +84,3 @@ def _with_own_locale(environment: Mapping[str, str]) -> Mapping[str, str]:
     others = {name: value for name, value in environment.items() if name != "LC_CTYPE"}
     given = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", at_start.read_bytes())
     return {**others, "LC_CTYPE": os.fsdecode(given[1])} if given else others
-
-
-@contextmanager
-def _forwarding_signals(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    """The program decides what a signal means; gpuprof outlives it, to save what was recorded."""
-
-    def forward(number: int, _frame: object) -> None:
-        # A terminal has already sent its signals to the whole foreground group.
-        if signal.Signals(number).name not in _FROM_KEYBOARD or not _is_in_foreground():
-            child.send_signal(number)
-
-    can_handle = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in _FORWARDED if can_handle and hasattr(signal, name)]
-    earlier = {number: signal.signal(number, forward) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
