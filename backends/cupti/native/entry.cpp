@@ -66,6 +66,8 @@ EXPORT void gpuprof_flush() {
 
 EXPORT void gpuprof_stop() { stop(Session::Stop::kRequested); }
 
+EXPORT void gpuprof_stop_at_exit() { stop(Session::Stop::kAtExit); }
+
 EXPORT void gpuprof_want_tracing(int wanted) {
   gpuprof::never_throw([wanted] {
     std::lock_guard lock(*control);
