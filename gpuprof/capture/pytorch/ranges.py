@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuprof.capture.pytorch.inductor import OPERATOR_PREFIX
 from gpuprof.capture.pytorch.observing import STREAM
 from gpuprof.plugins import Batch, Item, Note, ProcessSpool
 from gpuprof.plugins.columns import lookup_text
+from gpuprof.readers.kineto.collectives import NO_TRANSFERS
 
 Rows = NDArray[Any]
 
@@ -36,7 +38,8 @@ def ranges(process: ProcessSpool, origin_ns: int) -> Iterator[Item]:
     is_engine = np.array([each["name"].startswith(_ENGINE_PREFIX) for each in signatures])[signature]
     _lend_to_engine(rows, is_engine, is_node)
     start, is_open = rows["start"].astype(np.int64), rows["end"] == 0
-    is_unnumbered = rows["sequence"] < 0
+    is_collective = np.array(["collective" in each for each in signatures])[signature]
+    is_unnumbered = (rows["sequence"] < 0) | is_collective
     lines = {number: _line(entry) for number, entry in texts.items() if "file" in entry}
     columns = {
         "range_id": FIRST_ID + np.arange(len(rows)),
@@ -50,9 +53,19 @@ def ranges(process: ProcessSpool, origin_ns: int) -> Iterator[Item]:
     if lines:
         columns["attributes"] = lookup_text(rows["line"], lines)
     yield Batch("ranges", columns, process.process)
+    if len(at := np.flatnonzero(is_collective)):
+        yield Batch("collectives", _collectives(signatures, signature[at], at, rows["sequence"][at]), process.process)
     if count := int(is_open.sum()):
         scopes = "1 record_function scope was" if count == 1 else f"{count:,} record_function scopes were"
         yield Note(f"{scopes} still open at the end, with no duration.", process.process)
+
+
+def _collectives(signatures: list[dict[str, Any]], signature: Rows, at: Rows, sequence: Rows) -> pa.Table:
+    used, which = np.unique(signature, return_inverse=True)
+    rows = pa.Table.from_pylist([signatures[number]["collective"] for number in used.tolist()]).take(which)
+    rows = rows.append_column("range_id", pa.array(FIRST_ID + at))
+    rows = rows.append_column("sequence", pa.array(sequence, mask=sequence < 0))
+    return rows.filter(pc.invert(pc.is_in(rows["operation"], pa.array(NO_TRANSFERS))))
 
 
 def _once_each(rows: Rows) -> Rows:

@@ -41,6 +41,12 @@ class Arguments(msgspec.Struct, gc=False, frozen=True):
     elements: Any = field(default=None, name="In msg nelems")
     group_size: Any = field(default=None, name="Group size")
     dtype: Raw = ABSENT
+    output_elements: Any = field(default=None, name="Out msg nelems")
+    process_group: Raw = field(default=ABSENT, name="Process Group Name")
+    group_ranks: Raw = field(default=ABSENT, name="Process Group Ranks")
+    group_sequence: Any = field(default=None, name="Seq")
+    sender: Any = field(default=None, name="Src Rank")
+    receiver: Any = field(default=None, name="Dst Rank")
     external_id_2021: Any = field(default=None, name="external id")
     shapes_2021: Raw = field(default=ABSENT, name="Input dims")
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from gpuprof.readers.kineto.columns import Column
 from gpuprof.readers.kineto.decoding import Event, EventDecoder
-from gpuprof.readers.values import integer
+from gpuprof.readers.values import ABSENT, integer
 
 
 class _Measurement(msgspec.Struct):
@@ -40,8 +40,14 @@ _LINKED = (*_SPAN, "correlation", "external_id", "external_id_2021")
 _WORK = (*_LINKED, "device", "stream", "graph", "graph_node")
 _GEOMETRY = ("grid", "block", "shared")
 _RANGE = (*_SPAN, "external_id", "sequence", "forward_thread", "shapes", "shapes_2021", "dtypes", "scalars")
+_COLLECTIVE = (
+    *("collective", "dtype", "elements", "output_elements", "group_size"),
+    *("process_group", "group_ranks", "group_sequence", "sender", "receiver"),
+)
 _COLUMNS = {
     "kernels": (*_WORK, *_GEOMETRY, "context", "registers", "collective", "dtype", "elements", "group_size"),
+    "described_kernels": (*_COLLECTIVE, "correlation"),
+    "described_ops": _COLLECTIVE,
     "copies": (*_WORK, "size"),
     "fills": (*_WORK, "size"),
     "calls": (*_LINKED, *_GEOMETRY),
@@ -53,10 +59,14 @@ _COLUMNS = {
     "memory": ("ts", "tid", "change", "address", "memory_device", "memory_type", "total_allocated", "total_reserved"),
 }
 _PID = dict.fromkeys(("ops", "annotations", "calls"), ("pid",))
+_DESCRIBED = dict.fromkeys(("ops", "kernels"), _COLLECTIVE)
 _WAITING_BYTES = 8 << 20
 
 DECODER = EventDecoder(
-    {category: ("ph", *_COLUMNS[group], *_PID.get(group, ())) for category, group in _GROUP_OF.items()}
+    {
+        category: ("ph", *_COLUMNS[group], *_PID.get(group, ()), *_DESCRIBED.get(group, ()))
+        for category, group in _GROUP_OF.items()
+    }
     | {"cpu_instant_event": ("ph", *_COLUMNS["marks"], *_COLUMNS["memory"])}
     | dict.fromkeys(_NOT_WORK, ())
 )
@@ -71,16 +81,19 @@ class Events:
         """The arguments of each `measured` event."""
         self.unknown: Counter[str | None] = Counter()
         self.has_2021_operators = False
-        self._waiting_bytes = 0
+        self.described_ops: list[int] = []
+        """The row among `ops` of each of the `described_ops`, which are those that describe a collective."""
+        self._op_count = self._waiting_bytes = 0
         self._groups = {group: {name: Column(name) for name in names} for group, names in _COLUMNS.items()}
 
     def add(self, events: list[Event], text: bytes) -> None:
         categories: dict[str | None, list[Event]] = defaultdict(list)
         for event in events:
             categories[event.cat].append(event)
+        has_collectives = b'"Collective name"' in text
         for category, members in categories.items():
             if category not in _NOT_WORK:
-                self._add_category(category, members)
+                self._add_category(category, members, has_collectives)
         if "cuda_profiler_range" in categories:
             self._add_counters(text)
         self._waiting_bytes += len(text)
@@ -97,7 +110,7 @@ class Events:
             for group, columns in self._groups.items()
         }
 
-    def _add_category(self, category: str | None, events: list[Event]) -> None:
+    def _add_category(self, category: str | None, events: list[Event], has_collectives: bool) -> None:
         group = _GROUP_OF.get(category or "")
         if group == "modules":
             events = [event for event in events if MODULE_PREFIX in event.name and event.name.startswith(MODULE_PREFIX)]
@@ -116,9 +129,18 @@ class Events:
             self.unknown[category] += len(spans)
         elif spans and group:
             self._append(group, spans)
+            if has_collectives and group in _DESCRIBED:
+                self._add_collectives(group, spans)
+            self._op_count += len(spans) if group == "ops" else 0
             self.has_2021_operators |= category == "Operator"
             if self.pid is None and group in _PID:
                 self.pid = integer(bytes(spans[0].pid).strip(b'"').decode(errors="replace"))
+
+    def _add_collectives(self, group: str, spans: list[Event]) -> None:
+        rows = [row for row, event in enumerate(spans) if event.args.collective is not ABSENT]
+        self._append(f"described_{group}", [spans[row] for row in rows])
+        if group == "ops":
+            self.described_ops += [self._op_count + row for row in rows]
 
     def _add_counters(self, text: bytes) -> None:
         """Counters are arguments under their own names, which the first decoding passed over."""

@@ -28,6 +28,7 @@ class Metadata:
         self.base_time_ns = count(self._value("baseTimeNanoseconds")) or 0
         job = self._value("distributedInfo")
         self.rank = count(job.get("rank")) if isinstance(job, dict) else None
+        self.world_size = count(job.get("world_size")) if isinstance(job, dict) else None
         versions = {key.removesuffix("_version"): str(self._value(key)) for key in _VERSION_KEYS}
         self.versions = {name: version for name, version in versions.items() if _VERSION.fullmatch(version)}
         listed = self._value("deviceProperties") or self._value("computeProperties")

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from gpuprof.plugins import Batch, Error, Info, Item, Loss, Note, Source
 from gpuprof.readers.allocations import allocation_rows, unlisted_rows
 from gpuprof.readers.kineto.clock import first_time, spans
+from gpuprof.readers.kineto.collectives import collective_rows
 from gpuprof.readers.kineto.decoding import Event
 from gpuprof.readers.kineto.events import DECODER, Columns, Events
 from gpuprof.readers.kineto.links import Links
@@ -27,14 +28,20 @@ def read_trace(source: Source) -> Iterator[Item]:
         for block, text in stream:
             events.add(block, text)
     groups = events.finish()
+    described = groups.pop("described_kernels"), groups.pop("described_ops")
     if not any(len(columns["ts"]) for group, columns in groups.items() if group != "marks"):
         raise Error(f"{source.path} {_why_nothing(stream, events)}")
     metadata = Metadata(stream.metadata)
     origin = first_time(groups.values())
     yield Info(versions=metadata.versions)
-    yield Batch("processes", [{"pid": events.pid, "rank": metadata.rank, "origin_ns": metadata.base_time_ns + origin}])
+    place = {"pid": events.pid, "rank": metadata.rank, "world_size": metadata.world_size}
+    yield Batch("processes", [{**place, "origin_ns": metadata.base_time_ns + origin}])
     yield from _losses(stream, events, source.path.name)
     yield from _devices_and_memory(groups, metadata, origin)
+    # Range ids are row numbers, and the annotations come before the operators.
+    range_ids = len(groups["annotations"]["ts"]) + np.array(events.described_ops, np.int64)
+    yield Batch("collectives", collective_rows(described[0], correlation_id=described[0]["correlation"]))
+    yield Batch("collectives", collective_rows(described[1], range_id=pa.array(range_ids)))
     yield from _timeline(groups, events, origin)
 
 

@@ -6,22 +6,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuprof.readers.kineto.clock import spans
+from gpuprof.readers.kineto.collectives import amount, message_bytes, words
 from gpuprof.readers.kineto.events import Columns
 from gpuprof.readers.kineto.links import Links
 from gpuprof.readers.values import only_where, per_distinct
 
-_INT32_MAX = (1 << 31) - 1
 _TRIPLE = re.compile(rb"\[\s*(\d{1,10})\s*,\s*(\d{1,10})\s*,\s*(\d{1,10})\s*\]")
-_WORD = re.compile(rb'"(\w+)"')
 # These take the grid in threads, and Kineto writes it down as it was given.
 _GRID_IN_THREADS = ("hipExtModuleLaunchKernel", "hipHccModuleLaunchKernel")
-_ELEMENT_BYTES = {
-    **dict.fromkeys(("Byte", "Char", "Bool", "QInt8", "QUInt8"), 1),
-    **dict.fromkeys(("Short", "UInt16", "Half", "BFloat16"), 2),
-    **dict.fromkeys(("Int", "UInt32", "QInt32", "Float", "ComplexHalf"), 4),
-    **dict.fromkeys(("Long", "UInt64", "Double", "ComplexFloat"), 8),
-    "ComplexDouble": 16,
-}
 _DIRECTION = re.compile(r"\b([HDAP])to([HDAP])\b")
 _MEMORY = re.compile(r"\((?:([\w ]+?) -> )?([\w ]+)\)")
 _MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
@@ -29,19 +21,18 @@ _MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
 
 def kernel_rows(kernels: Columns, calls: Columns, links: Links, origin: int) -> Columns:
     launches = links.launches(kernels)
-    element_bytes = per_distinct(kernels["dtype"], _element_bytes, pa.int64())
     return {
         "raw_name": kernels["name"],
         **_placement(kernels, links, origin),
         **_geometry(kernels, calls, launches),
         "context": kernels["context"],
-        "registers": _amount(kernels["registers"]),
-        "static_shared_bytes": _amount(kernels["shared"]),
+        "registers": amount(kernels["registers"]),
+        "static_shared_bytes": amount(kernels["shared"]),
         # On ROCm only the launch call has a size, which is the amount that it asked for.
-        "dynamic_shared_bytes": only_where(kernels["shared"].is_null(), _amount(calls["shared"].take(launches))),
-        "collective": per_distinct(kernels["collective"], _word, pa.string()),
-        "message_bytes": pc.multiply(_amount(kernels["elements"], 1 << 58), element_bytes),
-        "group_size": _amount(kernels["group_size"]),
+        "dynamic_shared_bytes": only_where(kernels["shared"].is_null(), amount(calls["shared"].take(launches))),
+        "collective": words(kernels["collective"]),
+        "message_bytes": message_bytes(kernels["elements"], kernels["dtype"]),
+        "group_size": amount(kernels["group_size"]),
     }
 
 
@@ -52,7 +43,7 @@ def transfer_rows(transfers: Columns, kind: str, links: Links, origin: int) -> d
         "direction": per_distinct(names, _direction, pa.string()),
         "source_memory": per_distinct(names, lambda name: _memory_kind(name, 1), pa.string()),
         "destination_memory": per_distinct(names, lambda name: _memory_kind(name, 2), pa.string()),
-        "size_bytes": _amount(transfers["size"], 1 << 62),
+        "size_bytes": amount(transfers["size"], 1 << 62),
         **_placement(transfers, links, origin),
     }
 
@@ -80,7 +71,7 @@ def _geometry(kernels: Columns, calls: Columns, launches: pa.Array) -> Columns:
             pc.coalesce(_axis(kernels[name], index), _axis(calls[name], index).take(launches))
             for name in ("grid", "block")
         )
-        block = _amount(block)
+        block = amount(block)
         blocks = pc.divide(pc.add(grid, pc.subtract(block, 1)), block)
         columns |= {f"grid_{axis}": pc.if_else(in_threads, blocks, grid), f"block_{axis}": block}
     return columns
@@ -92,20 +83,6 @@ def _axis(triples: pa.Array, index: int) -> pa.Array:
         return (int(found[index + 1]) or None) if found else None
 
     return per_distinct(triples, extent, pa.int64())
-
-
-def _amount(values: pa.Array, most: int = _INT32_MAX) -> pa.Array:
-    return only_where(pc.and_(pc.greater_equal(values, 0), pc.less_equal(values, most)), values)
-
-
-def _word(fragment: bytes) -> str | None:
-    found = _WORD.fullmatch(fragment)
-    return found[1].decode() if found else None
-
-
-def _element_bytes(fragment: bytes) -> int | None:
-    dtype = _word(fragment) or ""
-    return 1 if dtype.startswith("Float8") else _ELEMENT_BYTES.get(dtype)
 
 
 def _direction(name: str) -> str | None:

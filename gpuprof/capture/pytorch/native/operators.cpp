@@ -7,6 +7,7 @@
 #define GPUPROF_SEES_PYTHON 0
 #endif
 
+#include "collectives.h"
 #include "inputs.h"
 #include "spans.h"
 
@@ -59,7 +60,7 @@ Place place_of(const at::RecordFunction& function) {
   return found;
 }
 
-uint32_t signature_of(const at::RecordFunction& function) {
+uint32_t signature_of(const at::RecordFunction& function, const torch::ParamCommsDebugInfo* collective) {
   const std::string_view name = function.name();
   const at::RecordScope scope = function.scope();
   Digest digest;
@@ -73,15 +74,18 @@ uint32_t signature_of(const at::RecordFunction& function) {
   try {
     Digest whole = digest;
     digest_inputs(whole, function.inputs());
-    return texts->id(whole, [&] { return spell() + spell_inputs(function.inputs()); });
+    if (collective) whole.add(spell_collective(*collective));
+    return texts->id(whole, [&] {
+      return spell() + spell_inputs(function.inputs()) + (collective ? spell_collective(*collective) : "");
+    });
   } catch (const std::exception&) {
     return texts->id(digest, spell);  // a tensor subclass may refuse to tell its sizes
   }
 }
 
 struct Open : at::ObserverContext {
-  Open(const at::RecordFunction& function, uint32_t signature, uint32_t line)
-      : span(signature, line, function.seqNr(), function.forwardThreadId() > 0) {}
+  Open(const at::RecordFunction& function, uint32_t signature, uint32_t line, int64_t sequence)
+      : span(signature, line, sequence, function.forwardThreadId() > 0) {}
 
   Span span;
   std::optional<Place> outer_place;
@@ -90,7 +94,10 @@ struct Open : at::ObserverContext {
 std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& function) {
   if (!is_on) return nullptr;
   const Place inner = wants_lines ? place_of(function) : Place{};
-  auto open = std::make_unique<Open>(function, signature_of(function), inner.line);
+  const auto* collective = collective_of(function);
+  // A collective has no number from autograd, so its group's number takes that place in the row.
+  const int64_t sequence = collective ? sequence_of(function.inputs()) : function.seqNr();
+  auto open = std::make_unique<Open>(function, signature_of(function, collective), inner.line, sequence);
   // A scope is entered and left by operators of its own, so it does not nest with them.
   if (function.scope() == at::RecordScope::USER_SCOPE) {
     open->span.announce();
