@@ -7,7 +7,7 @@ import pyarrow as pa
 from gpuprof.analysis.attribution import RangeTree, integers, positions_in, take
 from gpuprof.analysis.nesting import NONE, Integers
 from gpuprof.analysis.steps import Windows
-from gpuprof.analysis.window import recorded_spans
+from gpuprof.analysis.window import recorded_spans, timed_openings
 from gpuprof.schema.arrow import conform, to_table
 from gpuprof.store.items import Note
 from gpuprof.store.recording import Part, Recording
@@ -46,9 +46,12 @@ def _with_steps(part: Part) -> tuple[Part, Note] | None:
     # A step does not reach back into a pause.
     resumed = np.array([_EARLIEST, *(since for since, _ in recorded_spans(part) if since is not None)])
     steps = Windows(np.maximum(steps.start, resumed[np.searchsorted(resumed, steps.end) - 1]), steps.end)
+    # A timer opens in the middle of a step, so what is left of that one is no step.
+    is_whole = ~np.isin(np.arange(len(steps)), np.searchsorted(steps.end, timed_openings(part), "right"))
     # Replays of a captured training step call no optimizer, so its few calls say nothing about them.
     if _launch_share(part, steps) < _LEAST_LAUNCH_SHARE:
         return None
+    steps = Windows(steps.start[is_whole], steps.end[is_whole])
     is_cold = bool(len(steps) > 1 and steps.lengths[0] > _WARM_UP_RATIO * np.median(steps.lengths[1:]))
     steps = Windows(steps.start[int(is_cold) :], steps.end[int(is_cold) :])
     ids = int(ranges["range_id"].max()) + 1 + np.arange(len(steps))

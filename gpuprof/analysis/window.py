@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuprof.analysis.attribution import RangeTree, integers, take
 from gpuprof.analysis.nesting import BLOCK_ENDS, NONE, Integers, ranges_at
+from gpuprof.schema.tables import TABLES
 from gpuprof.store.recording import Part, Recording
 
 Span = tuple[int | None, int | None]
@@ -26,16 +28,28 @@ _RANGE_COLUMNS = {
     "transfers": ("range_id",),
     "allocations": ("range_id", "freed_range_id"),
 }
+_TIMED = ("timer", "ready")
+# A step may outlast its window by a hundredth of itself, as when its last line is what stops the profiler.
+_CUT_STEP_PARTS = 100
+# Work that starts this long after its launch was waiting behind other work.
+_QUEUED_NS = 100_000
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
 def between(recording: Recording, from_ns: int, to_ns: int, with_open_ranges: bool = False) -> Recording:
     """What began from `from_ns` up to `to_ns`; with `with_open_ranges`, also the ranges that it began in."""
     spans = [(from_ns, to_ns)]
-    times = _EVENT_TIMES | _STATE_TIMES
     open_at = from_ns if with_open_ranges else None
     parts = (_with_live_blocks(part, from_ns, to_ns) for part in recording.parts)
-    return recording.with_parts(_cut(part, spans, times, open_at) for part in parts)
+    return recording.with_parts(
+        _cut(part, spans, _EVENT_TIMES | _STATE_TIMES | _own_times(part), open_at) for part in parts
+    )
+
+
+def _own_times(part: Part) -> dict[str, str]:
+    """A backend's own tables that say when each row was."""
+    own = (name for name in part.tables if name not in TABLES)
+    return {name: "time_ns" for name in own if pa.types.is_integer(part.table(name, ["time_ns"])["time_ns"].type)}
 
 
 def recorded_spans(part: Part) -> list[Span]:
@@ -58,11 +72,52 @@ def while_switched_on(part: Part) -> Part:
     if "switches" not in part.tables:
         return part
     if (spans := recorded_spans(part)) != [(None, None)]:
-        part = _cut(part, spans, _EVENT_TIMES, None)
+        part = _with_whole_steps(_cut(part, spans, _EVENT_TIMES, None), spans)
     for side in _SIDES.keys() & set(part.table("switches")["switch"].to_pylist()):
         part = part.with_tables(**{name: part.table(name)[:0] for name in _SIDES[side] if name in part.tables})
         part = _with_ranges(part, RangeTree.of(part), np.ones(len(part.table("ranges")), bool))
     return part
+
+
+def timed_openings(part: Part) -> Integers:
+    """When recording began by the clock, and so at no particular place in the program."""
+    rows = part.table("switches").drop_null().to_pylist()
+    return np.sort(np.array([row["time_ns"] for row in rows if row["is_on"] and row["switch"] in _TIMED], np.int64))
+
+
+def _with_whole_steps(part: Part, spans: Sequence[Span]) -> Part:
+    """A step that was seen only in part would pass for one in which the GPU was idle."""
+    tree = RangeTree.of(part)
+    if not tree.is_step.any() or not spans:
+        return part
+    start, length = integers(tree.ranges["start_ns"]), integers(tree.ranges["duration_ns"], 0)
+    since, until = _edges(spans).T
+    at = np.searchsorted(since, start, "right") - 1
+    is_cut = start + length - length // _CUT_STEP_PARTS > until[at]
+    is_cut |= start < _backlog_ends(part, since)[at]
+    is_cut &= tree.is_step & (length > 0)
+    return _with_ranges(part, tree, ~is_cut) if is_cut.any() else part
+
+
+def _backlog_ends(part: Part, since: Integers) -> Integers:
+    """A host that runs ahead has queued untraced work when a timer opens. It is over once traced work starts."""
+    ends = since.copy()
+    if not (is_timed := np.isin(since, timed_openings(part))).any():
+        return ends
+    calls = part.frame("calls", ["correlation_id", "start_ns", "duration_ns"]).dropna()
+    columns = ["correlation_id", "device", "start_ns"]
+    work = pd.concat([part.frame(name, columns) for name in _SIDES["gpu"]]).dropna(subset="start_ns")
+    work = work.merge(calls, on="correlation_id", suffixes=("", "_call")).sort_values("start_ns")
+    work["span"] = np.searchsorted(since, integers(work["start_ns_call"]), "right") - 1
+    first = work.drop_duplicates(["span", "device"])
+    waited = first[first["start_ns"] - first["start_ns_call"] - first["duration_ns"] > _QUEUED_NS]
+    np.maximum.at(ends, integers(waited["span"]), integers(waited["start_ns"]))
+    return np.where(is_timed, ends, since)
+
+
+def _edges(spans: Sequence[Span]) -> Integers:
+    edges = [(_EARLIEST if since is None else since, _LATEST if until is None else until) for since, until in spans]
+    return np.array(edges, np.int64).reshape(-1, 2)
 
 
 def _with_live_blocks(part: Part, from_ns: int, to_ns: int) -> Part:
@@ -80,8 +135,7 @@ def _with_live_blocks(part: Part, from_ns: int, to_ns: int) -> Part:
 
 
 def _cut(part: Part, spans: Sequence[Span], time_columns: dict[str, str], open_at: int | None) -> Part:
-    edges = [(_EARLIEST if since is None else since, _LATEST if until is None else until) for since, until in spans]
-    flat_edges = np.array(edges, np.int64).ravel()
+    flat_edges = _edges(spans).ravel()
 
     def inside(time: pa.ChunkedArray) -> Flags:
         return np.asarray(np.searchsorted(flat_edges, np.asarray(time.fill_null(_EARLIEST)), "right") % 2 == 1)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from gpuprof.capture import bridges, chain, recorder, tasks
+from gpuprof.capture.clock import Clock
 from gpuprof.capture.host_streams import NOTE, SWITCH
 from gpuprof.capture.inside import Crew, at_exit
 from gpuprof.capture.joining import outer_pass
@@ -18,12 +19,13 @@ from gpuprof.capture.windows import Steps
 from gpuprof.errors import Error
 from gpuprof.plugins import Annotator, Backend, Plan
 from gpuprof.plugins.registry import default_registry
+from gpuprof.plugins.timer import Timer
 from gpuprof.plugins.windows import Windows
 
 log = logging.getLogger("gpuprof")
 
-# A timer can be late, so ranges are taken from a little before a delay ends.
-_LEAD_NS = 250_000_000
+# These are measured as each kernel runs, so a step that warms up would leak into them.
+_NEVER_WARMED = {"counters", "stalls"}
 
 current: Control | None = None
 
@@ -36,6 +38,7 @@ class Control:
         self.instruments: Crew | None = None
         self._windows = windows = Windows.of(plan.options)
         self._recorder = recorder.Recorder(plan.spool, is_forked)
+        self._clock = Clock(windows.timer, plan) if windows.timer != Timer() else None
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self.is_paused = self._is_gate_open = False
@@ -52,8 +55,9 @@ class Control:
             self._recorder.log(event=SWITCH)  # so that this process is known, even if it records nothing
         tasks.tell(self._sink)
         self._apply()
-        if self._windows.from_ns or self._windows.until_ns:
-            threading.Thread(target=self._follow_clock, name="gpuprof-window", daemon=True).start()
+        if self._clock:
+            arguments = self._apply, self._recorder.log, self._closed
+            threading.Thread(target=self._clock.follow, args=arguments, name="gpuprof-window", daemon=True).start()
 
     def adopt(self, instruments: Crew) -> None:
         with self._lock:
@@ -89,8 +93,8 @@ class Control:
                 return
             self.is_paused = is_paused
             self._switch("pause", not is_paused)
-            # The backend may have a window of its own open, so a resume always lets it trace.
-            self._tell_backends(not is_paused)
+            # Until a step comes by here, the backend may have a window of its own open.
+            self._tell_backends(not is_paused and self._is_window_warm is not False)
 
     def is_recording(self) -> bool:
         if self.is_paused or not self._is_in_time():
@@ -118,6 +122,7 @@ class Control:
         with self._lock:
             if self._closed.is_set():
                 return
+            is_warm = is_open if self.plan.collect & _NEVER_WARMED else is_warm
             was_warm, self._is_window_warm = self._is_window_warm, is_warm
             if is_warm != bool(was_warm) and not self.is_paused:
                 self._tell_backends(is_warm)
@@ -138,7 +143,8 @@ class Control:
         with self._lock:
             if self._closed.is_set():
                 return
-            is_tracing = self._is_window_warm is not False and not self.is_paused and self._is_in_time(_LEAD_NS)
+            is_due = self._clock is None or self._clock.is_due()
+            is_tracing = self._is_window_warm is not False and not self.is_paused and is_due
             if self.instruments and is_tracing != self._is_tracing:
                 self.instruments.tell("resume" if is_tracing else "pause")
             self._is_tracing = is_tracing
@@ -155,18 +161,8 @@ class Control:
             except Error as fault:
                 log.warning("%s", fault)
 
-    def _is_in_time(self, lead_ns: int = 0) -> bool:
-        elapsed, windows = time.time_ns() - self.plan.origin_ns, self._windows
-        is_early = windows.from_ns is not None and elapsed < windows.from_ns - lead_ns
-        return not is_early and (windows.until_ns is None or elapsed < windows.until_ns)
-
-    def _follow_clock(self) -> None:
-        opens = self._windows.from_ns or 0
-        for instant in (opens - _LEAD_NS, opens, self._windows.until_ns or 0):
-            while (left := self.plan.origin_ns + instant - time.time_ns()) > 0:
-                if self._closed.wait(left / 1e9):
-                    return
-            self._apply()
+    def _is_in_time(self) -> bool:
+        return self._clock is None or self._clock.is_open()
 
 
 def start(plan: Plan, backends: Sequence[str], annotator: str | None = None, is_forked: bool = False) -> Control:

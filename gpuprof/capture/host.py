@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpuprof.capture import bridges, windows
@@ -15,10 +16,11 @@ from gpuprof.errors import Error
 from gpuprof.plugins import Backend, Item, Launch, Loss, Note, Option, Plan, Probe, Soc, Spool, hookimpl
 from gpuprof.plugins.passfile import read_end, read_pass
 from gpuprof.plugins.registry import default_registry
+from gpuprof.plugins.timer import Timer
 from gpuprof.plugins.windows import WINDOW_STREAM, Windows
 
 if TYPE_CHECKING:
-    from gpuprof.store.recording import Recording
+    from gpuprof.store.recording import Part, Recording
 
 _SIDES = {"host": {"calls", "ops"}, "gpu": {"stalls", "counters"}}
 
@@ -90,6 +92,11 @@ def _check_windows(plan: Plan) -> None:
             raise Error(f"cannot collect {', '.join(sorted(kinds))} while recording only the {plan.options['record']}.")
     if not wanted.records_host and plan.backend == HostBackend.name:
         raise Error("the host backend sees no GPU, so recording only the GPU would record nothing.")
+    if wanted.timer.signal and not plan.command:
+        raise Error(
+            "`on_signal` is for `gpuprof run`, since a program's signals are its own. "
+            "Call gpuprof.pause() and gpuprof.resume() from your handler."
+        )
     if wanted.follows_api and plan.options.get("gate"):
         raise Error("`gate` makes the very calls that the window `cuda-profiler` waits for. Use one of the two.")
     if wanted.follows_api and not _sees_profiler_calls(plan.backend):
@@ -118,19 +125,29 @@ def gpuprof_after_capture(plan: Plan, recording: Recording) -> Iterator[Item]:
 
     wanted = Windows.of(plan.options)
     switched = [part for part in recording.parts if "switches" in part.tables]
-    if wanted != Windows() and any("kernels" in p.tables and "switches" not in p.tables for p in recording.parts):
-        yield Note("A process that does not use gpuprof's ranges could not be switched off, and is recorded in full.")
-    elif not wanted.starts_shut and not wanted.from_ns:
+    if any("kernels" in part.tables and _lacks_switches(part, wanted) for part in recording.parts):
+        yield Note(
+            "A process that does not use gpuprof's ranges could not follow the window, and is recorded outside it too."
+        )
+    elif not wanted.starts_shut and not wanted.timer.starts_shut and not wanted.timer.repeats:
         if any(recorded_spans(part) != [(None, None)] for part in switched):
             yield Note("Recording was switched off for part of the time.")
     elif any((since or 0) <= _end_ns(plan) for part in switched for since, _ in recorded_spans(part)):
         yield Note("Only what began while the capture window was open is recorded.")
+        if wanted.timer.repeats:
+            yield Note("Steps that a window's edge cuts, and the time between windows, are left out of every figure.")
     else:
         switches = recording.table("switches", ["switch", "is_on"]).to_pylist()
         processes = Spool(plan.spool).processes
         log = (entry for process in processes for stream in (LOG, WINDOW_STREAM) for entry in process.events(stream))
         cause = windows.why_never_open(wanted, log, {"switch": "window", "is_on": True} in switches)
         yield Loss("not_collected", f"Nothing was recorded, because the capture window never opened: {cause}")
+
+
+def _lacks_switches(part: Part, wanted: Windows) -> bool:
+    names = set(part.table("switches")["switch"].to_pylist())
+    lacks_timer = wanted.timer != Timer() and "timer" not in names
+    return lacks_timer or (replace(wanted, timer=Timer()) != Windows() and names <= {"timer"})
 
 
 def _end_ns(plan: Plan) -> int:

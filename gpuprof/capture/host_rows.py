@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpuprof.analysis.intervals import union
 from gpuprof.capture import host_streams as streams
+from gpuprof.capture.clock import LATE
 from gpuprof.capture.turns import turns_of
 from gpuprof.plugins import Batch, Item, Loss, Note, ProcessSpool, Spool
 from gpuprof.plugins.windows import WINDOW_STREAM, Windows
@@ -91,11 +93,12 @@ def _switches(spool: Spool, log: list[dict[str, Any]]) -> list[dict[str, object]
     windows = Windows.of(spool.options)
     starts_off = {
         "window": windows.starts_shut,
-        "timer": windows.from_ns,
         "host": not windows.records_host,
         "gpu": not windows.records_gpu,
     }
     found: list[tuple[str, int | None, bool]] = [(name, None, False) for name, is_off in starts_off.items() if is_off]
-    found += [("timer", time, is_on) for time, is_on in ((windows.from_ns, True), (windows.until_ns, False)) if time]
+    late = np.array([(e["since"], e["until"]) for e in log if e["event"] == LATE], np.int64).reshape(-1, 2)
+    for times, is_on in zip(union(*(late - spool.origin_ns).T), (False, True), strict=True):
+        found += [("ready", time, is_on) for time in times.tolist()]
     found += [(e["switch"], e["time"] - spool.origin_ns, bool(e["is_on"])) for e in log if "switch" in e]
     return [{"switch": name, "time_ns": time, "is_on": is_on} for name, time, is_on in found]

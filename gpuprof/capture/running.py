@@ -10,6 +10,7 @@ import socket
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from gpuprof.capture.passes import describe
 from gpuprof.capture.planning import Request, Setup, accept, after_pass
 from gpuprof.capture.program import check_command, program_name, run_program, shell_status
 from gpuprof.capture.series import noticing_stop_signals, replaying_input
+from gpuprof.capture.signalling import Listener
 from gpuprof.capture.startup import startup_environment
 from gpuprof.errors import Error
 from gpuprof.plugins import Launch, Loss, Plan
@@ -49,16 +51,16 @@ def run(
     setup = _accept(request)
     name = request.label or Path(setup.request.program or "").stem
     destination = claim(output, force) if output else claim_unused(name)
-    losses: list[Loss] = []
-    try:
-        if len(setup.passes) == 1:
-            status = _run_pass(setup, setup.plan, destination, on_pass)
-        else:
-            status, losses = _run_series(setup, destination, on_pass)
-    except Error:
-        destination.abandon()
-        raise
-    return Outcome(shell_status(status), destination.path, _save(destination, *losses))
+    with Listener(setup.plan).installed() as listener:
+        run_pass = partial(_run_pass, setup, destination, listener, on_pass)
+        try:
+            status, losses = (
+                (run_pass(setup.plan), []) if len(setup.passes) == 1 else _run_series(setup, destination, run_pass)
+            )
+        except Error:
+            destination.abandon()
+            raise
+        return Outcome(shell_status(status), destination.path, _save(destination, *losses))
 
 
 def rehearse(request: Request, output: Path | None = None) -> list[Plan]:
@@ -86,14 +88,14 @@ def _accept(request: Request) -> Setup:
     return accept(replace(request, program=request.program or program_name(request.command)))
 
 
-def _run_series(setup: Setup, destination: Destination, on_pass: Callable[[Plan], None]) -> tuple[int, list[Loss]]:
+def _run_series(setup: Setup, destination: Destination, run_pass: Callable[[Plan], int]) -> tuple[int, list[Loss]]:
     """Run the passes until one fails or is interrupted. Only the first is kept even then."""
     rewind_input = replaying_input()
     with noticing_stop_signals() as stop_signal:
         for plan in setup.passes:
             try:
                 rewind_input()
-                status = 0 if plan.pass_index and stop_signal() else _run_pass(setup, plan, destination, on_pass)
+                status = 0 if plan.pass_index and stop_signal() else run_pass(plan)
                 # A program may well answer Ctrl-C by leaving early with status 0.
                 status = status or -stop_signal()
                 cause = "was interrupted" if stop_signal() else f"failed with status {shell_status(status)}"
@@ -117,12 +119,15 @@ def _unfinished(setup: Setup, failed: Plan, cause: str) -> Loss:
     return Loss("cut_short", message, len(lost))
 
 
-def _run_pass(setup: Setup, plan: Plan, destination: Destination, on_pass: Callable[[Plan], None]) -> int:
+def _run_pass(
+    setup: Setup, destination: Destination, listener: Listener, on_pass: Callable[[Plan], None], plan: Plan
+) -> int:
     plan = setup.begin_pass(replace(plan, output=str(destination.path)), destination.spool)
     launched = _launched(setup, plan)
     on_pass(plan)
     log.debug("running %s", shlex.join(launched.command))
-    pid, status = run_program(launched.command, launched.environment)
+    with listener.during(plan):
+        pid, status = run_program(launched.command, launched.environment, listener.numbers)
     try:
         write_end(plan.spool, PassEnd(pid, socket.gethostname(), destination.rank, status))
     except OSError as fault:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuprof.capture.host_streams import OTHER_RANGE, STEP
 from gpuprof.plugins import Option
+from gpuprof.plugins.timer import Timer
 from gpuprof.plugins.windows import Windows
 
 OPTIONS = (
@@ -18,6 +19,8 @@ OPTIONS = (
     Option("schedule", "Record some steps only: skip=5,warmup=1,record=3,repeat=2. A step is a range named step."),
     Option("delay", "Seconds to wait before recording.", float),
     Option("duration", "Seconds to record for. The program goes on afterwards.", float),
+    Option("every", "Record for the duration once in this many seconds, for as long as the program runs.", float),
+    Option("on_signal", "Record for the duration, or start and stop, when gpuprof gets USR1, USR2 or RTMIN."),
     Option("forward", "Pass ranges and marks on to another tool, through nvtx or roctx."),
     Option("gate", "Call cudaProfilerStart and Stop as the window opens and shuts, for nsys or ncu.", bool),
 )
@@ -75,11 +78,16 @@ def why_never_open(windows: Windows, log: Iterable[dict[str, Any]], has_opened: 
     """`has_opened` is whether the program opened the window, though at a time when nothing was to be recorded."""
     entries = list(log)
     if has_opened or not windows.starts_shut:
-        if not windows.from_ns and not windows.until_ns:
+        timer = windows.timer
+        if timer == Timer():
             return "recording was paused whenever it was open."
         if has_opened:
-            return "the program opened it only outside the delay and duration."
-        return f"the program ended, or was paused, before the delay of {(windows.from_ns or 0) / 1e9:g} s was over."
+            return (
+                f"the program opened it only outside the {'timed windows' if timer.repeats else 'delay and duration'}."
+            )
+        if timer.first is None:
+            return f"gpuprof got no SIG{timer.signal} while the program ran and was not paused."
+        return f"the program ended, or was paused, before the delay of {timer.delay_ns / 1e9:g} s was over."
     if windows.follows_api:
         return "the program never called cudaProfilerStart once it had started CUDA."
     if steps := max((entry["count"] for entry in entries if entry["event"] == STEP), default=0):

@@ -249,9 +249,10 @@ _TABLES = (
             Column(
                 "switch",
                 "string",
-                "What moved. The first three must all be on; the last two each leave out one side",
+                "What moved. The first four must all be on (`ready` is off while late for a timed window); "
+                "the last two each leave out one side",
                 required=True,
-                choices=("window", "timer", "pause", "host", "gpu"),
+                choices=("window", "timer", "ready", "pause", "host", "gpu"),
             ),
             Column("time_ns", "int64", "When; null for how the capture began"),
             Column("is_on", "bool", "Whether it now lets records through", required=True),

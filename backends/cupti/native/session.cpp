@@ -127,9 +127,9 @@ Session::Session(const std::string& plan_path, Start how)
         for (const auto& feature : features_) never_throw([&] { feature->set_tracing(on); });
       }) {}
 
-void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  *interest_in(domain, id) |= kTimed;
-  check(CUPTI(cuptiEnableCallback)(1, subscriber_, domain, id), "watch launches");
+void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on) {
+  const bool is_watched = interest_in(domain, id)->fetch_or(kTimed) & kWatched;
+  check(CUPTI(cuptiEnableCallback)(on || is_watched, subscriber_, domain, id), "watch launches");
 }
 
 void Session::watch(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -298,7 +298,6 @@ void Session::tick_until_stopped() {
     is_tick_due_ = false;
     lock.unlock();
     never_throw([this] {
-      window.tick();
       gpus.describe();
       drain(false);
       spool.flush();

@@ -40,8 +40,8 @@ class Session {
 
   // Has Feature::on_callback called for this.
   void watch(CUpti_CallbackDomain domain, CUpti_CallbackId id);
-  // Has call_timer::on_call called for this driver or runtime call, which costs far less.
-  void time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+  // Has call_timer::on_call called for this driver or runtime call, which costs far less; or no longer.
+  void time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on);
   // Passes all finished records through the features, and waits for that. It does not wait for the GPU.
   void catch_up(bool settled);
   std::string remarks_on_kernel(uint32_t correlation, const std::string& mangled_name);

@@ -7,8 +7,6 @@
 namespace gpuprof {
 namespace {
 
-// A few ticks, so that tracing is on by the time that a delay ends.
-constexpr int64_t kLeadNs = 750'000'000;
 constexpr size_t kMostOtherNames = 20;
 
 // "step 12" and "ProfilerStep#12" without their numbers.
@@ -33,26 +31,27 @@ Window::Window(const Plan& plan, Spool& spool, std::function<void(bool)> set_tra
       warm_up_(plan.number("window_warm_up", 0)),
       record_(plan.number("window_record", 1)),
       repeat_(plan.number("window_repeat", 0)),
-      from_ns_(plan.number("window_from_ns", 0)),
-      until_ns_(plan.number("window_until_ns", INT64_MAX)),
       may_stop_tracing_(plan.number("may_stop_tracing", 0)),
       is_open_(range_name_.empty() && !plan.number("window_api", 0)),
-      is_wanted_(std::exchange(early_tracing_wish(), std::nullopt).value_or(is_open_.load())) {}
+      is_wanted_(is_open_.load()),
+      timer_(plan, log_, may_stop_tracing_, [this] {
+        std::lock_guard lock(mutex_);
+        apply();
+      }) {
+  if (const auto wish = std::exchange(early_tracing_wish(), std::nullopt)) take_wish(*wish);
+}
 
 void Window::begin() {
+  timer_.start();
   std::lock_guard lock(mutex_);
   is_running_ = true;
   apply();
 }
 
 void Window::end() {
+  timer_.stop();
   std::lock_guard lock(mutex_);
   is_running_ = false;
-}
-
-void Window::tick() {
-  std::lock_guard lock(mutex_);
-  apply();
 }
 
 void Window::on_profiler_call(bool is_start) {
@@ -79,7 +78,7 @@ void Window::on_range(bool begins, uint64_t time) {
   if (repeat_ && step_ / cycle >= repeat_) return;
   if (begins) {
     if (step_ < skip_ + warm_up_) log_.append(event("step").number("count", step_ + 1));
-    if (place >= skip_) is_wanted_ = true;
+    if (place >= skip_ + (may_stop_tracing_ ? 0 : warm_up_)) is_wanted_ = true;
     if (place >= skip_ + warm_up_) set_open(true, time);
   } else if (place == cycle - 1) {
     is_wanted_ = false;
@@ -90,18 +89,16 @@ void Window::on_range(bool begins, uint64_t time) {
 
 void Window::want_tracing(bool wanted) {
   std::lock_guard lock(mutex_);
-  is_wanted_ = wanted;
+  take_wish(wanted);
   apply();
 }
+
+// Python has no window of its own unless ranges open one, so otherwise it can only mean a pause.
+void Window::take_wish(bool wanted) { range_name_.empty() ? is_paused_ = !wanted : is_wanted_ = wanted; }
 
 void Window::set_open(bool open, uint64_t time) {
   if (is_open_.exchange(open) != open)
     log_.append(event("switch").text("switch", "window").number("time", time).number("is_on", open));
-}
-
-bool Window::is_wanted() const {
-  const int64_t now = now_ns();
-  return is_wanted_ && now >= from_ns_ - kLeadNs && now < until_ns_;
 }
 
 void Window::apply() {

@@ -13,6 +13,7 @@
 
 #include "plan.h"
 #include "spool.h"
+#include "timer.h"
 
 namespace gpuprof {
 
@@ -23,7 +24,6 @@ class Window {
   // Tracing is left alone before `begin` and after `end`.
   void begin();
   void end();
-  void tick();
 
   void on_profiler_call(bool is_start);
   // Whether ranges of this name open the window, or are the steps of its schedule.
@@ -33,25 +33,28 @@ class Window {
   void want_tracing(bool wanted);
 
   bool is_tracing() const { return is_tracing_; }
-  // Whether tracing would be on if it could be switched off. It takes no lock, so any thread may ask at any time.
-  bool is_wanted() const;
+  // Whether to record now. Where tracing cannot be stopped there is no warm-up or margin, so it is exact.
+  // It takes no lock, so any thread may ask at any time.
+  bool is_wanted() const { return is_wanted_ && !is_paused_ && timer_.is_on(); }
   bool is_open() const { return is_open_; }
 
  private:
   void set_open(bool open, uint64_t time);
+  void take_wish(bool wanted);
   void apply();
 
   Stream& log_;
   const std::function<void(bool)> set_tracing_;
   const std::string range_name_;
-  const int64_t skip_, warm_up_, record_, repeat_, from_ns_, until_ns_;
+  const int64_t skip_, warm_up_, record_, repeat_;
   const bool may_stop_tracing_;
 
   std::mutex mutex_;
-  std::atomic<bool> is_tracing_{true}, is_open_, is_wanted_;
+  std::atomic<bool> is_tracing_{true}, is_open_, is_wanted_, is_paused_{false};
   bool is_running_ = false;
   int64_t depth_ = 0, step_ = -1;
   std::set<std::string, std::less<>> other_names_;
+  Timer timer_;
 };
 
 // What Python asked for last. It may ask before the program starts CUDA, when there is no window yet.

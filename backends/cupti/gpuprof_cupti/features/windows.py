@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuprof.plugins import Option, Plan
+from gpuprof.plugins.timer import SIGNALS_FILE, Timer
 from gpuprof.plugins.windows import Windows
 from gpuprof_cupti.collector import Setting
 from gpuprof_cupti.features import Feature
@@ -26,10 +27,11 @@ class CaptureWindows(Feature):
             yield "window_warm_up", windows.schedule.warmup
             yield "window_record", windows.schedule.record
             yield "window_repeat", windows.schedule.repeat
-        if windows.from_ns:
-            yield "window_from_ns", plan.origin_ns + windows.from_ns
-        if windows.until_ns:
-            yield "window_until_ns", plan.origin_ns + windows.until_ns
+        if (timer := windows.timer) != Timer():
+            yield "timer_origin_ns", plan.origin_ns
+            yield "timer_every_ns", timer.every_ns or 0
+            yield from zip(("timer_from_ns", "timer_until_ns"), timer.first or (), strict=False)
+            yield "timer_signals", plan.spool / SIGNALS_FILE if timer.signal else ""
 
 
 FEATURE = CaptureWindows()

@@ -65,16 +65,23 @@ class LaunchCalls : public Calls {
         const char* name = name_of(domain, id);
         // A kernel's launch always reaches the driver, and watching it twice would add a fifth to the cost.
         if (!name || (domain == CUPTI_CB_DOMAIN_RUNTIME_API && std::strstr(name, "LaunchKernel"))) continue;
-        if (starts_or_awaits_work(name)) session_.time_call(domain, id);
+        if (starts_or_awaits_work(name)) timed_.emplace_back(domain, id);
       }
     }
+    set_tracing(true);
   }
 
   void drain(bool) override { call_timer::collect(); }
-  void set_tracing(bool on) override { call_timer::set_paused(!on); }
+
+  void set_tracing(bool on) override {
+    call_timer::set_paused(!on);
+    for (const auto& [domain, id] : timed_) session_.time_call(domain, id, on);
+  }
+
   void stop() override { call_timer::stop(); }
 
  private:
+  std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> timed_;
   std::vector<CallRow> rows_;
 };
 
