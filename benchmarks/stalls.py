@@ -16,20 +16,10 @@ import tempfile
 import time
 from collections.abc import Callable
 
+from workloads import seconds_each, training_step
+
 STEPS = 100
 MOST_SLOWDOWN, MOST_OF_PROTONS = 1.5, 0.25
-
-
-def seconds_each(step: Callable[[], object], count: int) -> float:
-    import torch
-
-    step()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(count):
-        step()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / count
 
 
 def under_gpuprof(step: Callable[[], object], count: int) -> dict[str, object]:
@@ -60,8 +50,6 @@ TOOLS = {"gpuprof": under_gpuprof, "proton": under_proton}
 
 def work(tool: str, count: int) -> None:
     """Warms up, says so, and waits for its turn, so that start-ups never overlap measurements."""
-    from workloads import training_step
-
     step = training_step()
     seconds_each(step, 5)
     print("ready", flush=True)
@@ -89,7 +77,7 @@ def run_round(steps: dict[str, int]) -> dict[str, dict[str, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--proton-steps", type=int, default=2, help="after one that is not timed")
+    parser.add_argument("--proton-steps", type=int, default=2, help="after two that is not timed")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:

@@ -1,5 +1,6 @@
-"""The two PyTorch workloads that the GPU benchmarks share."""
+"""The two PyTorch workloads that the GPU benchmarks share, and how they are timed."""
 
+import time
 from collections.abc import Callable
 
 import torch
@@ -25,3 +26,15 @@ def training_step() -> Callable[[], object]:
         optimizer.step()
 
     return step
+
+
+def seconds_each(work: Callable[[], object], count: int) -> float:
+    """The mean over the whole stretch, so that a tool's rare pauses are paid for too."""
+    for _ in range(max(count // 100, 2)):
+        work()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        work()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count

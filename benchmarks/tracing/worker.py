@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from workloads import tiny_launch, training_step
+from workloads import seconds_each, tiny_launch, training_step
 
 LAUNCHES = 150_000
 STEPS = 25
@@ -92,18 +92,6 @@ TOOLS = {
     "torch.profiler": torch_profiler,
     "gpuprof": gpuprof_capture,
 }
-
-
-def seconds_each(work: Callable[[], object], count: int) -> float:
-    """The mean over the whole stretch, so that a tool's rare pauses are paid for too."""
-    for _ in range(max(count // 100, 2)):
-        work()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(count):
-        work()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / count
 
 
 def main(tool: str) -> None:
