@@ -24,8 +24,12 @@ def standin(tmp_path_factory):
     headers = next((path for entry in sys.path if (path := Path(entry, "nvidia/cu13/include")).is_dir()), None)
     if headers is None or not shutil.which("g++"):
         pytest.skip("needs g++ and the CUDA 13 header wheels")
-    folder = tmp_path_factory.mktemp("standin")
-    (folder / "old").mkdir()
+    # Other folders of tests borrow this fixture, and each would build its own.
+    folder = tmp_path_factory.getbasetemp() / "standin"
+    if (folder / "old/libcupti.so.12").exists():
+        return folder
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "old").mkdir(parents=True)
     with (folder / "callback_names.inc").open("w") as names:
         for api in ("DRIVER", "RUNTIME"):
             header = (headers / f"cupti_{api.lower()}_cbid.h").read_text()

@@ -22,7 +22,8 @@ def pma_standin(standin):
         ("kernel_module.so", STANDIN / "kernel_module.cpp"),
         ("libnvperf_standin.so", CUPTI_TESTS / "standin/driver_pma.cpp"),
     ):
-        subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-z,now,-z,relro", source, "-o", standin / output], check=True)
+        if not (library := standin / output).exists():
+            subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-z,now,-z,relro", source, "-o", library], check=True)
     return standin
 
 
