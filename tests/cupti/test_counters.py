@@ -1,10 +1,6 @@
 """Counters on the stand-in, whose value for the n-th metric is a kernel's number of blocks plus n."""
 
-import sys
-
 import pytest
-
-import gpuprof
 
 READ, FLOPS = "dram__bytes_read.sum", "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
 
@@ -112,30 +108,16 @@ def test_a_rerun_takes_the_place_of_replay_and_gives_clean_times(machine):
     assert "replayed" not in messages(profile.notes) and "one at a time" not in messages(profile.notes)
 
 
-@pytest.mark.parametrize(("code", "remedy"), [("35", "NVreg_RestrictProfilingToAdminUsers=0"), ("26", "dcgmi")])
-def test_refused_counters_leave_the_times_and_one_remedy(machine, code, remedy):
+def test_launches_outside_the_window_are_neither_measured_nor_counted(machine):
     program = """
-        import subprocess
-        use(0); launch(count=3); use(1); launch()
-        if len(sys.argv) == 1:
-            subprocess.run([sys.executable, __file__, "child"])
+        use()
+        for size in range(1, 5):
+            launch(ns=10)
+            with gpuprof.range("step"):
+                launch(ns=size)
     """
-    profile = machine.record(program, "--collect", "counters", STANDIN_COUNTERS_RESULT=code)
-    assert profile.kernels["duration_ns"].tolist() == [1000] * 8
-    assert profile.counters.empty
-    assert machine.done.stderr.count(remedy) == 1
-
-
-def test_a_known_lack_of_permission_is_found_before_the_program_starts(machine):
-    restricted = "from gpuprof_cupti import diagnosis as d; d.may_read_counters = lambda: False"
-    command = [sys.executable, "-c", f"{restricted}; from gpuprof.cli import main; raise SystemExit(main())", "run"]
-    rest = ["-o", machine.output, "--collect", "counters", "--", *machine.script("use(); launch(); print('ran')")]
-    refused = machine.execute([*command, "--strict", *rest])
-    assert (refused.returncode, refused.stdout) == (2, "")
-    done = machine.execute([*command, *rest])
-    assert (done.returncode, done.stdout) == (0, "ran\n")
-    assert done.stderr.count("NVreg_RestrictProfilingToAdminUsers=0") == 1
-    assert gpuprof.load(machine.output).kernels["duration_ns"].tolist() == [1000]
+    profile = machine.record(program, "--metrics", READ, "--schedule", "skip=1,warmup=1,record=2", "--launches", ":1")
+    assert measured(profile) == [("kernel", 3)]
 
 
 def test_captures_inside_the_process_measure_only_their_own_launches(machine):

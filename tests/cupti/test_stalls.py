@@ -2,14 +2,10 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pandas as pd
+import pyarrow as pa
 import pytest
-from gpuprof_cupti import diagnosis
-from gpuprof_cupti.features.stalls import FEATURE
-
-from gpuprof.plugins import Error, Plan
 
 IMPORTS = "from pretend_samples import *\n"
 STALLS = ("--collect", "stalls")
@@ -82,6 +78,7 @@ def test_filters_keep_only_some_samples_and_every_kernel(machine):
     )
     profile = machine.record(program, *STALLS, "--kernel", r"^gemm\(")
     assert (totals(profile, "function"), len(profile.kernels)) == ({"_Z4gemmv": 1 + 3 + 5}, 6)
+    assert "leave out 12 of 21 PC samples" in " ".join(profile.notes)
     profile = machine.record(program, *STALLS, "--kernel", "copy", "--launches", "1:", "--force")
     assert totals(profile, "kernel_id") == {3: 4, 5: 6}
 
@@ -103,14 +100,6 @@ assert sampler().standin_sampling_period() == 12
 def test_an_overflow_is_not_taken_for_an_idle_gpu(machine):
     profile = machine.record(IMPORTS + "use(); launch(); sampler().standin_lose_samples(0, 0, True)", *STALLS)
     assert ["overflowed" in loss.message for loss in profile.losses] == [True]
-
-
-@pytest.mark.parametrize(("error", "remedy"), [(35, "NVreg_RestrictProfilingToAdminUsers=0"), (26, "dcgmi profile")])
-def test_a_refusal_leaves_the_timing_and_one_remedy(machine, error, remedy):
-    profile = machine.record("use(0); launch(); use(1); launch()", *STALLS, STANDIN_SAMPLING_RESULT=str(error))
-    assert len(profile.kernels) == 2
-    assert [loss.kind for loss in profile.losses] == ["not_collected"]
-    assert " ".join(machine.done.stderr.split()).count(remedy) == 1
 
 
 @pytest.mark.parametrize(
@@ -167,18 +156,21 @@ synchronize()
     )
 
 
-def test_a_window_keeps_its_samples_and_says_when_they_are_mixed(machine):
+@pytest.mark.parametrize("options", [STALLS, (*STALLS, "--launches", ":2")])
+def test_windows_and_pauses_divide_samples_and_their_launches_alone_are_counted(machine, options):
     program = """
 use()
-for step in range(3):
+for step in range(4):
     with gpuprof.range("step"):
         sampled_launch("kernel", [(0, "wait", 10**step)])
+        gpuprof.pause()
+        sampled_launch("kernel", [(0, "wait", 10**5)]), launch("long", 10**6)
+        gpuprof.resume()
 """
-    options = ("--schedule", "skip=1,record=1,repeat=1", "--force")
-    assert machine.record(IMPORTS + program, *SERIALIZED, *options).pc_samples["samples"].sum() == 10
-    profile = machine.record(IMPORTS + program, *STALLS, *options)
-    is_mixed = "launches outside the window" in " ".join(profile.notes)
-    assert profile.pc_samples["samples"].sum() == (111 if is_mixed else 10)
+    profile = machine.record(IMPORTS + program, *options, "--schedule", "skip=1,warmup=1,record=2")
+    assert profile.pc_samples["samples"].sum() == 1100
+    assert [loss.kind for loss in profile.losses] == ["no_code"]
+    assert "outside the window" not in " ".join(profile.notes)
 
 
 def test_a_long_launch_without_samples_is_a_loss(machine):
@@ -207,11 +199,12 @@ def test_only_the_chosen_gpus_sampler_is_taken(machine):
     assert [loss.kind for loss in profile.losses] == ["no_code"]
 
 
-def test_known_lack_of_permission_gives_up_stalls_before_the_run(monkeypatch, tmp_path):
-    monkeypatch.setattr(diagnosis, "may_read_counters", lambda: False)
-    plan = Plan("cupti", frozenset({"trace", "stalls"}), tmp_path)
-    prepared = FEATURE.prepare(plan)
-    assert prepared.collect == {"trace"}
-    assert diagnosis.PERMISSION_REMEDY in messages(prepared.losses)
-    with pytest.raises(Error, match="cannot collect stalls"):
-        FEATURE.prepare(replace(plan, strict=True))
+def test_only_sampled_cubins_are_kept_and_large_ones_are_compressed(machine, cubin):
+    large = machine.folder / "large.cubin"
+    large.write_bytes(cubin.read_bytes() + bytes(2 << 20))
+    program = f"use(); load({str(cubin)!r}); load({str(large)!r}); sampled_launch('mixed', [(0, 'wait', 1)])"
+    profile = machine.record(IMPORTS + program, *STALLS)
+    [kept] = machine.output.rglob("*.cubin*")
+    assert kept.name == f"{profile.pc_samples['module'].item()}.zst" and kept.stat().st_size < 100_000
+    assert pa.input_stream(kept).read() == large.read_bytes()
+    assert profile.pc_samples["instruction"].notna().all()

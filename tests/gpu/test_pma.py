@@ -17,7 +17,9 @@ INSIDE = """
 import sys, gpuprof, {program} as program
 launch_all = program.prepare(*sys.argv[2:])
 for mode in {modes}:
-    with gpuprof.profile(backend="pma_raw", sampling_mode=mode, sampling_period=8192) as capture:
+    with gpuprof.profile(backend="pma_raw", sampling_mode=mode, sampling_period=8192, keep_streams=True) as capture:
+        launch_all()
+        capture.drain()
         launch_all()
     capture.result.save(f"{{sys.argv[1]}}/{{mode}}.gpuprof")
 """
@@ -57,7 +59,7 @@ def assert_agrees_with_cupti(profile):
     # Every key must have its name from the chip's data file, and none from this run.
     assert [note for note in profile.notes if "key" in note] == []
     pd.testing.assert_frame_equal(counts(profile.pc_samples), counts(profile.cupti_pc_samples))
-    assert profile.unit_samples["samples"].sum() >= 0.99 * profile.pc_samples["samples"].sum() > 1000
+    assert profile.unit_samples["samples"].sum() >= 0.99 * profile.pc_samples["samples"].sum() > 10_000
 
 
 def reasons(profile, function):
@@ -88,8 +90,13 @@ def test_stalls_change_over_a_launch(launched):
 
 
 def test_kernels_inside_the_process(cubin, tmp_path):
-    for profile in inside("pma_kernels", tmp_path, cubin).values():
+    for mode, profile in inside("pma_kernels", tmp_path, cubin).items():
         assert_agrees_with_cupti(profile)
+        # What a drain left is a whole stream, with the driver's own few samples besides.
+        (stream := tmp_path / f"{mode}.bin").write_bytes(b"".join(profile.pma_buffers["data"]))
+        left = gpuprof.load(stream, reader="pma_raw", soc="gh100")
+        assert not left.losses
+        assert left.pc_samples["samples"].sum() == pytest.approx(profile.pc_samples["samples"].sum(), rel=0.01)
 
 
 def test_a_cublas_gemm_and_triton_attention(tmp_path):

@@ -121,7 +121,7 @@ def test_serialized_graphs_are_sampled_and_no_sample_names_unloaded_code(python,
     assert (placed["function"] == placed["raw_name"]).all()
 
 
-def test_a_late_capture_has_earlier_code_and_can_be_read_and_cleared(python):
+def test_a_late_capture_has_earlier_code_and_can_be_read_cleared_and_paused(python):
     program = """
     def sampled(capture):
         assert not capture.result.losses, capture.result.losses
@@ -134,6 +134,9 @@ def test_a_late_capture_has_earlier_code_and_can_be_read_and_cleared(python):
         launch(module, "call", 2000)
         outer.reset()
         launch(module, "chase", 400)
+        gpuprof.pause()
+        launch(module, "call", 2000)
+        gpuprof.resume()
         with gpuprof.profile() as inner:
             launch(module, "meet", 2000)
         assert sampled(inner) == {"meet"}
@@ -179,14 +182,14 @@ def test_a_busy_sampler_leaves_times_and_one_remedy(python, built, tmp_path):
     assert errors.count("CUPTI_ERROR_HARDWARE_BUSY") == 1
 
 
-def test_an_unprivileged_user_gets_samples_or_else_times_and_one_remedy(built):
-    if os.getuid():
-        pytest.skip("needs root, to become another user")
+def test_an_unprivileged_user_gets_samples_and_counters_or_else_times_and_one_remedy(built):
     is_restricted = "RmProfilingAdminOnly: 1" in Path("/proc/driver/nvidia/params").read_text()
-    (built / "nobody").mkdir()
-    (built / "nobody").chmod(0o777)
-    nobody = {"user": 65534, "group": 65534, "extra_groups": [], "cwd": built}
-    profile, errors = record(built / "nobody", "--", built / "app", **nobody)
+    (folder := built / "unprivileged").mkdir()
+    folder.chmod(0o777)
+    nobody = {} if os.getuid() else {"user": 65534, "group": 65534, "extra_groups": []}
+    options = ("--backend", "pma_raw", "--metrics", "instructions", "--rerun")
+    profile, errors = record(folder, *options, "--", built / "app", cwd=built, **nobody)
+    assert (folder / "out.gpuprof").stat().st_uid != 0
     assert profile.kernels["duration_ns"].count() == 4
-    assert profile.pc_samples.empty == is_restricted
+    assert profile.pc_samples.empty == profile.unit_samples.empty == profile.counters.empty == is_restricted
     assert errors.count("NVreg_RestrictProfilingToAdminUsers=0") == is_restricted

@@ -142,7 +142,7 @@ def test_awkward_captures(machine):
     """)
 
 
-def test_draining_hands_over_the_kept_buffers_and_resetting_clears_them(machine):
+def test_draining_hands_over_the_kept_buffers_and_clears_them_as_resetting_does(machine):
     machine.python("""
         from pretend_ring import *
         import os
@@ -150,12 +150,15 @@ def test_draining_hands_over_the_kept_buffers_and_resetting_clears_them(machine)
         use()
         os.environ["GPUPROF_BACKEND"] = "pma_raw"
         with gpuprof.profile(keep_streams=True) as capture:
-            launch_on(Ring(), "first", 0x7F0000001000, {1: [(0x20, "wait")] * 15})
-            first = capture.drain()
+            launch_on(Ring(), "cleared", 0x7F0000001000, {1: [(0x20, "wait")] * 99})
             capture.reset()
-            launch_on(Ring(), "second", 0x7F0000009000, {1: [(0x20, "wait")] * 30})
+            ring = Ring()
+            launch_on(ring, "first", 0x7F0000001000, {1: [(0x20, "wait")] * 15})
+            first = capture.drain()
+            launch_on(ring, "second", 0x7F0000009000, {1: [(0x20, "wait")] * 30})
         for profile, name, samples in ((first, "first", 15), (capture.result, "second", 30)):
             assert profile.unit_samples[["function", "samples"]].values.tolist() == [[name, samples]]
+            assert profile.cupti_pc_samples["samples"].sum() == samples and len(profile.cupti_launches) == 1
             profile.save(f"{name}.gpuprof")
             assert main(["export", f"{name}.gpuprof", "--to", "pma_raw", "-o", f"{name}-streams"]) == 0
             [stream] = Path(f"{name}-streams").iterdir()
@@ -174,6 +177,7 @@ def test_kept_streams_are_written_out_and_open_again(machine, cases, cli, tmp_pa
     [written] = (tmp_path / "streams").iterdir()
     assert written.read_bytes() == case.stream
     assert gpuprof.load(written, soc="gh100").pc_samples["samples"].sum() == case.expected["total_samples"]
+    assert cli("export", machine.output, "--to", "csv", "-o", tmp_path / "tables").status == 0
     refused = cli("export", written, "--soc", "gh100", "--to", "pma_raw", "-o", tmp_path / "none")
     assert (refused.status, "--keep-streams" in refused.err) == (2, True)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gpuprof.plugins import Backend, Batch, Check, Error, Item, Launch, Option, Plan, Probe, Soc, Spool
+from gpuprof.plugins import Backend, Check, Error, Item, Launch, Option, Plan, Probe, Soc, Spool
 from gpuprof_pma_raw import libraries, observer
 
 NAME = "pma_raw"
@@ -54,13 +54,9 @@ class PmaBackend(Backend):
         return True  # the observer holds nothing back
 
     def convert(self, spool: Spool) -> Iterator[Item]:
-        from gpuprof_pma_raw.journal import BUFFERS, convert
-        from gpuprof_pma_raw.launches import launch_batches
+        from gpuprof_pma_raw.journal import convert
 
-        items = list(convert(spool))
-        yield from items
-        if sampled := [item.process for item in items if isinstance(item, Batch) and item.table == BUFFERS]:
-            yield from launch_batches(spool, sampled)
+        return convert(spool)
 
 
 def with_sampling(plan: Plan) -> Plan:

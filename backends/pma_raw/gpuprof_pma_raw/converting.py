@@ -13,12 +13,14 @@ from gpuprof.plugins.columns import Part, Recording
 from gpuprof_pma_raw import judging
 from gpuprof_pma_raw.attributing import WHOLE_LAUNCH, Attribution
 from gpuprof_pma_raw.columns import COUNTS, by_reason
-from gpuprof_pma_raw.journal import BUFFERS
-from gpuprof_pma_raw.launches import COLUMNS, LAUNCHES
+from gpuprof_pma_raw.journal import BUFFER_PLACES, BUFFERS
 from gpuprof_pma_raw.layouts import Layout
 from gpuprof_pma_raw.portions import Portions, divide
 
 REFERENCE = "cupti_pc_samples"
+# The profile's own `kernels` will not do: windows and device filters cut it, and another pass may supply its times.
+_LAUNCHES = "cupti_launches"
+_LAUNCH_NUMBERS = ("kernel_id", "device", "context", "graph_id", "start_ns", "time_ns")
 _PLACE = ["portion", "code", "pc_offset"]
 _WHEN = ("kernel_id", "time_ns")
 _FROM_THE_STREAM = ("process", "pc", "reason", "native_reason", *COUNTS)
@@ -56,9 +58,9 @@ def _convert_process(plan: Plan, part: Part) -> Iterator[Item]:
     if plan.soc is None:
         raise Error("the chip that wrote it is not known here")
     layout, process = Layout.of(plan.soc), part.process
-    theirs, buffers = part.frame(REFERENCE), part.frame(BUFFERS)
-    kernels = part.frame(LAUNCHES, COLUMNS).dropna(subset="kernel_id")
-    kernels = kernels.astype({name: "Int64" for name in COLUMNS if name != "raw_name"})
+    theirs, buffers = part.frame(REFERENCE), part.frame(BUFFERS, BUFFER_PLACES)
+    kernels = part.frame(_LAUNCHES, ["raw_name", *_LAUNCH_NUMBERS]).dropna(subset="kernel_id")
+    kernels = kernels.astype(dict.fromkeys(_LAUNCH_NUMBERS, "Int64"))
 
     def decode(untied: pd.Series) -> _Decoding:
         reference = theirs.assign(kernel_id=theirs["kernel_id"].mask(theirs["kernel_id"].isin(untied)))

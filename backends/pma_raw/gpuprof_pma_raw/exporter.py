@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuprof.plugins import Error, Exporter
+from gpuprof_pma_raw.journal import BUFFERS, stream_file
 
 if TYPE_CHECKING:
     from gpuprof.plugins.columns import Recording
@@ -19,17 +20,15 @@ class StreamExporter(Exporter):
     description = "a folder of the raw sample streams that --keep-streams kept"
 
     def export(self, recording: Recording, path: Path) -> None:
-        kept = [
-            (f"{number}-{re.sub(r'[^A-Za-z0-9-]', '_', part.process)[:100]}.{name}", read)
-            for number, part in enumerate(recording.parts)
-            for name, read in part.attachments.items()
-            if _KEPT.fullmatch(name)
-        ]
-        if not kept:
+        kept = [part.frame(BUFFERS, ["sampler", "data"]).dropna() for part in recording.parts]
+        if not any(map(len, kept)):
             raise Error("this profile holds no raw stream. Record with `--backend pma_raw --keep-streams`.")
         path.mkdir()
-        for name, read in kept:
-            (path / name).write_bytes(read())
+        for number, (part, buffers) in enumerate(zip(recording.parts, kept, strict=True)):
+            process = re.sub(r"[^A-Za-z0-9-]", "_", part.process)[:100]
+            for sampler in buffers["sampler"].unique():
+                with (path / f"{number}-{process}.{stream_file(int(sampler))}").open("wb") as file:
+                    file.writelines(buffers.loc[buffers["sampler"] == sampler, "data"])
 
     def made_folder(self, path: Path) -> bool:
         return all(file.is_file() and _KEPT.fullmatch(file.name.partition(".")[2]) for file in path.iterdir())

@@ -2,13 +2,15 @@
 
 import errno
 import os
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from gpuprof.plugins import Attachment, Batch, Item, Loss, ProcessSpool, Spool
+from gpuprof.plugins import Batch, Item, Loss, ProcessSpool, Spool
 
 BUFFERS = "pma_buffers"
+BUFFER_PLACES = ["sampler", "read_ns", "offset", "size_bytes", "spool_folder"]
 _CAUSES = {
     errno.EFBIG: "they would have passed --spool-limit-mib, or the limit on a file's size",
     errno.ENXIO: "the driver's ring was not seen being mapped",
@@ -29,19 +31,23 @@ def convert(spool: Spool) -> Iterator[Item]:
 
 
 def _buffers(spool: Spool, process: ProcessSpool, consumed: list[dict[str, int]]) -> Iterator[Item]:
+    """A drain reads its last buffers after it has ended, so `time_ns` is when the work in a buffer began."""
+    epochs = sorted(entry["first_launch"] for entry in process.events("cupti.log") if entry["event"] == "sample_epoch")
+    folder = process.path.relative_to(spool.path.parent).as_posix()
     ends: Counter[int] = Counter()
     rows = []
     for event in consumed:
-        stream, size = event["stream"], event["bytes"]
-        time_ns = event["time"] - spool.origin_ns
-        rows.append({"sampler": stream, "time_ns": time_ns, "offset": ends[stream], "size_bytes": size})
-        ends[stream] += size
-    folder = process.path.relative_to(spool.path.parent).as_posix()
-    yield Batch(BUFFERS, [{**row, "spool_folder": folder} for row in rows], process.process)
-    if spool.options.get("keep_streams"):
-        for stream, end in ends.items():
+        stream, size, read = event["stream"], event["bytes"], event["time"]
+        began = epochs[at - 1] if (at := bisect(epochs, read)) else read
+        times = {"time_ns": began - spool.origin_ns, "read_ns": read - spool.origin_ns}
+        row = {"sampler": stream, **times, "offset": ends[stream], "size_bytes": size, "spool_folder": folder}
+        if spool.options.get("keep_streams"):
             with (process.path / stream_file(stream)).open("rb") as file:
-                yield Attachment(stream_file(stream), file.read(end), process.process)
+                file.seek(ends[stream])
+                row["data"] = file.read(size)
+        rows.append(row)
+        ends[stream] += size
+    yield Batch(BUFFERS, rows, process.process)
 
 
 def _losses(events: list[dict[str, Any]], process: str) -> Iterator[Loss]:

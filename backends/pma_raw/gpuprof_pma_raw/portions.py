@@ -40,7 +40,7 @@ def divide(reference: pd.DataFrame, buffers: pd.DataFrame, kernels: pd.DataFrame
         return len(launches) + at if len(begins) else np.full(len(times), -1)
 
     own = pd.Index(launches).get_indexer(kernels["kernel_id"].to_numpy(np.int64))
-    of_kernels = np.where(own >= 0, own, stretch_of(kernels["launched_ns"].fillna(_NEVER).to_numpy(np.int64)))
+    of_kernels = np.where(own >= 0, own, stretch_of(kernels["time_ns"].fillna(_NEVER).to_numpy(np.int64)))
     timed = kernels.assign(portion=of_kernels).dropna(subset="start_ns").sort_values("start_ns")
     before_all = stretch_of(np.array([-_NEVER]))
     # Each context has a stream of its own, and its launches may overlap another's.
@@ -48,7 +48,7 @@ def divide(reference: pd.DataFrame, buffers: pd.DataFrame, kernels: pd.DataFrame
     expected = np.bincount(of_rows, reference["samples"].to_numpy(float), len(kernel_ids))
     of_buffers = np.full(len(buffers), -1)
     for at in buffers.groupby("sampler").indices.values():
-        times = buffers["time_ns"].to_numpy(np.int64)[at]
+        times = buffers["read_ns"].to_numpy(np.int64)[at]
         samples = buffers["size_bytes"].to_numpy(float)[at] * _PAYLOAD_SHARE / record_bytes
         choices = [
             np.concatenate([before_all, rows["portion"]])[rows["start_ns"].to_numpy(np.int64).searchsorted(times)]

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <vector>
 
-#include "standin.h"
+#include "refusal.h"
 
 struct CUpti_Profiler_Host_Object {
   uint8_t passes = 0;
@@ -45,6 +45,7 @@ struct CUpti_RangeProfiler_Object : Tracer {
 
 #define STANDIN(name, type, body)    \
   EXPORT CUptiResult name(type* p) { \
+    MAY_BE_REFUSED;                  \
     body;                            \
     return CUPTI_SUCCESS;            \
   }
@@ -88,12 +89,11 @@ STANDIN(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuV
 })
 
 STANDIN(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params, {
-  if (const long refusal = setting("STANDIN_COUNTERS_RESULT", 0)) return CUptiResult(refusal);
   p->pRangeProfilerObject = new CUpti_RangeProfiler_Object;
   p->pRangeProfilerObject->inner = standin_tracer();
   cuCtxGetDevice(&p->pRangeProfilerObject->device);
 })
-STANDIN(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params, )
+STANDIN(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params, standin_attach(p->pRangeProfilerObject->inner))
 STANDIN(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params,
         p->counterDataSize = (1 + p->maxNumOfRanges) * sizeof(double))
 STANDIN(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params,

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "standin.h"
+#include "refusal.h"
 
 namespace {
 
@@ -23,7 +23,7 @@ struct Sampler {
   std::recursive_mutex mutex;
   std::vector<std::string> reasons{"smsp__pcsamp_sample_count", "smsp__pcsamp_samples_data_dropped"};
   std::vector<std::string> modules;
-  std::deque<Pc> held, ready;
+  std::deque<Pc> coming, held, ready;
   uint64_t dropped = 0, non_user = 0;
   uint32_t period = 0;
   bool is_enabled = false, is_started = false, is_serialized = false, is_full = false;
@@ -57,6 +57,7 @@ void tell_of_last_module(CUpti_CallbackId id) {
 
 #define LOCKED std::lock_guard lock(sampler.mutex)
 #define NEEDS_ENABLED \
+  MAY_BE_REFUSED;     \
   LOCKED;             \
   if (!sampler.is_enabled) return CUPTI_ERROR_INVALID_OPERATION
 
@@ -77,7 +78,14 @@ EXPORT void standin_sample(uint32_t correlation, const char* function, uint64_t 
   uint32_t position = 0;
   while (sampler.reasons.at(position) != reason) ++position;
   const uint64_t crc = sampler.modules.empty() ? 1 : crc_of(sampler.modules.back());
-  sampler.held.push_back({crc, offset, strdup(function), correlation, {kFirstIndex + position, count}});
+  sampler.coming.push_back({crc, offset, strdup(function), correlation, {kFirstIndex + position, count}});
+}
+
+// The coming samples were taken only if the sampler ran.
+EXPORT void standin_launched() {
+  LOCKED;
+  if (sampler.is_started) sampler.held.insert(sampler.held.end(), sampler.coming.begin(), sampler.coming.end());
+  sampler.coming.clear();
 }
 
 EXPORT void standin_lose_samples(uint64_t dropped, uint64_t non_user, bool is_full) {
@@ -93,7 +101,7 @@ EXPORT CUptiResult cuptiGetCubinCrc(CUpti_GetCubinCrcParams* asked) {
 
 EXPORT CUptiResult cuptiPCSamplingEnable(CUpti_PCSamplingEnableParams*) {
   LOCKED;
-  if (const long failure = setting("STANDIN_SAMPLING_RESULT", 0)) return CUptiResult(failure);
+  MAY_BE_REFUSED;
   if (sampler.is_enabled) return CUPTI_ERROR_INVALID_OPERATION;
   return sampler.is_enabled = true, CUPTI_SUCCESS;
 }
@@ -105,10 +113,12 @@ EXPORT CUptiResult cuptiPCSamplingDisable(CUpti_PCSamplingDisableParams*) {
 }
 
 EXPORT CUptiResult cuptiPCSamplingGetNumStallReasons(CUpti_PCSamplingGetNumStallReasonsParams* asked) {
-  return *asked->numStallReasons = sampler.reasons.size(), CUPTI_SUCCESS;
+  MAY_BE_REFUSED;
+  return *asked->numStallReasons = refusal_of("NoReasons") ? 0 : sampler.reasons.size(), CUPTI_SUCCESS;
 }
 
 EXPORT CUptiResult cuptiPCSamplingGetStallReasons(CUpti_PCSamplingGetStallReasonsParams* asked) {
+  MAY_BE_REFUSED;
   for (size_t at = 0; at < asked->numStallReasons; ++at) {
     asked->stallReasonIndex[at] = kFirstIndex + at;
     std::strcpy(asked->stallReasons[at], sampler.reasons[at].c_str());
@@ -119,7 +129,8 @@ EXPORT CUptiResult cuptiPCSamplingGetStallReasons(CUpti_PCSamplingGetStallReason
 EXPORT CUptiResult cuptiPCSamplingSetConfigurationAttribute(CUpti_PCSamplingConfigurationInfoParams* given) {
   NEEDS_ENABLED;
   for (size_t at = 0; at < given->numAttributes; ++at) {
-    const auto& [type, status, value] = given->pPCSamplingConfigurationInfo[at];
+    auto& [type, status, value] = given->pPCSamplingConfigurationInfo[at];
+    status = refusal_of("OneAttribute");
     if (type == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD)
       sampler.period = value.samplingPeriodData.samplingPeriod;
     if (type == CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE)
@@ -145,6 +156,7 @@ EXPORT CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams*) {
 EXPORT CUptiResult cuptiPCSamplingGetData(CUpti_PCSamplingGetDataParams* asked) {
   NEEDS_ENABLED;
   auto& data = *static_cast<CUpti_PCSamplingData*>(asked->pcSamplingData);
+  if (sampler.is_serialized && sampler.is_started) standin_launched();
   auto& queue = sampler.is_serialized && sampler.is_started ? sampler.held : sampler.ready;
   const bool is_old = setting("STANDIN_CUPTI", 130001) < 22;
   const size_t stride = is_old ? 56 : 64;

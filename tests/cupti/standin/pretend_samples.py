@@ -28,6 +28,7 @@ def sampled_launch(name, samples):
         reason = STALLED + reason.removeprefix(STALLED)
         library.standin_sample(correlation, name.encode(), ctypes.c_uint64(offset), reason.encode(), count)
     launch(name)
+    library.standin_launched()
 
 
 def replay(path):

@@ -32,8 +32,9 @@ def prepare():
     queries, keys, values, out = torch.randn(4, HEADS, TOKENS, WIDTH, device="cuda", dtype=torch.bfloat16)
 
     def launch_all():
-        matrix @ matrix
-        attention[(TOKENS // 64, HEADS)](queries, keys, values, out, TOKENS, WIDTH, 64)
+        for _ in range(4):
+            matrix @ matrix
+            attention[(TOKENS // 64, HEADS)](queries, keys, values, out, TOKENS, WIDTH, 64)
         small = matrix[0]
         for _ in range(40):
             small = (small.sin() + small.cos() * 2).softmax(0)

@@ -173,6 +173,7 @@ def launch_on(ring, name, entry, samples_by_unit, blocks=1000, keys=KEYS):
     for (offset, reason), count in counts.items():
         library.standin_sample(correlation, name.encode(), ctypes.c_uint64(offset), (STALLED + reason).encode(), count)
     pretend_cuda.launch(name, ns=blocks)
+    library.standin_launched()
     pretend_cuda.synchronize()
     records = {
         unit: [hopper_record(entry + offset, keys[reason]) for offset, reason in samples]

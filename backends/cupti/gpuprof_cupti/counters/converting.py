@@ -10,6 +10,7 @@ from gpuprof.plugins import Batch, Item, Loss, Note
 from gpuprof.plugins.columns import lookup_text
 from gpuprof_cupti.counters import repairs
 from gpuprof_cupti.counters.catalogue import DURATION, unit_of
+from gpuprof_cupti.refusals import refusal_losses
 from gpuprof_cupti.trace import Trace
 
 # By the collector's number for the reason.
@@ -23,7 +24,7 @@ _MISSES = {
 def convert(trace: Trace) -> Iterator[Item]:
     process = trace.process.process
     for message in dict.fromkeys(entry["message"] for entry in trace.log["counter_failure"]):
-        yield Loss("not_collected", f"Counters are missing, and times were still recorded: {message}")
+        yield from refusal_losses(trace.spool, "Counters are missing, and times were still recorded", message)
     if not trace.kernels:
         return
     repairs.drop_own_kernels(trace)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpuprof.plugins import Error, Item, Option, Plan
-from gpuprof_cupti import diagnosis
 from gpuprof_cupti.collector import Setting
 from gpuprof_cupti.counters import ceilings
 from gpuprof_cupti.counters.catalogue import DURATION, Catalogue
 from gpuprof_cupti.features import Feature
+from gpuprof_cupti.refusals import if_permitted
 
 if TYPE_CHECKING:
     from gpuprof_cupti.trace import Trace
@@ -50,10 +50,7 @@ class Counters(Feature):
             catalogue = None
         if catalogue:
             plan = _with_barrier_stalls(plan, catalogue, catalogue.passes(plan.counters))
-        if not diagnosis.may_read_counters():
-            reason = "the driver limits them to administrators (CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, 35). "
-            return plan.without("counters", reason + diagnosis.PERMISSION_REMEDY)
-        return plan
+        return if_permitted(plan, "counters")
 
     def passes(self, plan: Plan) -> Sequence[Plan]:
         if "counters" not in plan.collect:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from gpuprof.plugins import Item, Option, Plan
-from gpuprof_cupti import diagnosis
 from gpuprof_cupti.collector import Setting
 from gpuprof_cupti.features import Feature
+from gpuprof_cupti.refusals import if_permitted
 from gpuprof_cupti.sampling.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ class Stalls(Feature):
         if "stalls" not in plan.collect:
             return plan
         Settings.of(plan)
-        if diagnosis.may_read_counters():
-            return plan
-        return plan.without("stalls", f"the driver limits PC sampling to administrators. {diagnosis.PERMISSION_REMEDY}")
+        return if_permitted(plan, "stalls")
 
     def settings(self, plan: Plan) -> Iterable[Setting]:
         if "stalls" not in plan.collect:

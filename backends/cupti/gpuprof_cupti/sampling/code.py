@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from gpuprof.plugins import Attachment, Batch, Error, Item, Loss, Note, ProcessSpool
 from gpuprof_cupti.sampling.disassembly import Instruction, disassemble, disassemblers
@@ -18,6 +19,8 @@ _LONGEST_GAP_SHOWN = 12
 _LARGEST_SOURCE_BYTES = 16 << 20
 _LONGEST_LINE = 400
 _MOST_DISASSEMBLERS_AT_ONCE = 8
+# A framework's cubin has thousands of kernels that never ran, and they are much alike.
+_LARGEST_PLAIN_CUBIN = 1 << 20
 
 
 class Code:
@@ -42,7 +45,7 @@ class Code:
         process = self._process.process
         for module in self._functions:
             if (path := self._process.path / module).exists():
-                yield Attachment(module, path.read_bytes(), process)
+                yield _attached(path, process)
         for why_not, count in (+self._lacking).items():
             subject = "1 sampled function has" if count == 1 else f"{count:,} sampled functions have"
             message = f"{subject} no instructions or source lines: {why_not}."
@@ -72,6 +75,13 @@ class Code:
         for file, lines in used.items():
             if rows := source_rows(file, lines):
                 yield Batch("source_lines", rows, self._process.process)
+
+
+def _attached(cubin: Path, process: str) -> Attachment:
+    data = cubin.read_bytes()
+    if len(data) <= _LARGEST_PLAIN_CUBIN:
+        return Attachment(cubin.name, data, process)
+    return Attachment(f"{cubin.name}.zst", pa.compress(data, "zstd", asbytes=True), process)
 
 
 def source_rows(file: str, used: list[int]) -> list[dict[str, object]]:

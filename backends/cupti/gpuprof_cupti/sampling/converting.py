@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gpuprof.plugins import Batch, Item, Loss, Note, portable_reason
+from gpuprof_cupti.refusals import refusal_losses
 from gpuprof_cupti.sampling.code import PLACE, Code
-from gpuprof_cupti.sampling.launches import Launches, epoch_times
+from gpuprof_cupti.sampling.launches import Launches, epoch_times, launch_columns
 from gpuprof_cupti.sampling.settings import Settings
 from gpuprof_cupti.trace import UNNAMED, Rows, Trace
 
@@ -31,10 +32,13 @@ def convert(trace: Trace) -> Iterator[Item]:
         yield Loss(
             "dropped", f"CUPTI gave no samples for {count:,} of the launches that were long enough.", count, process
         )
+    taken = int(samples["samples"].sum())
     samples = samples[launches.are_chosen(samples)].drop(columns="correlation")
     if samples.empty:
-        yield Note("No sampled kernel passed the filters, so there are no stalls to show.", process)
+        yield Note(f"The filters leave out all {taken:,} PC samples, so there are no stalls to show.", process)
         return
+    if hidden := taken - int(samples["samples"].sum()):
+        yield Note(f"The filters leave out {hidden:,} of {taken:,} PC samples, which are other launches'.", process)
     if settings.is_serialized:
         yield Note("Kernels ran one at a time for sampling, so the gaps between them are not the program's own.")
     elif is_across_windows:
@@ -54,6 +58,8 @@ def convert(trace: Trace) -> Iterator[Item]:
     is_reference = trace.spool.options.get("samples_from", "cupti") != "cupti"
     table = "cupti_pc_samples" if is_reference else "pc_samples"
     yield Batch(table, samples.merge(instructions, how="left", on=PLACE), process)
+    if is_reference and trace.kernels:
+        yield Batch("cupti_launches", launch_columns(trace), process)
 
 
 def _counted(rows: Rows, trace: Trace) -> pd.DataFrame:
@@ -102,7 +108,7 @@ def _sampler_losses(trace: Trace, any_taken: bool) -> Iterator[Loss | Note]:
     failures = dict.fromkeys(entry["message"] for entry in trace.log["sampling_failed"])
     for failure in failures:
         lead = "Some stalls are missing" if any_taken else "No stalls could be collected"
-        yield Loss("not_collected", f"{lead}: {failure}", process=process)
+        yield from refusal_losses(trace.spool, lead, failure, process)
     if failures and trace.log["buffers_kept"]:
         message = "CUPTI stopped tracing too when it refused to sample. Run again without stalls to get the times."
         yield Loss("cut_short", message, process=process)

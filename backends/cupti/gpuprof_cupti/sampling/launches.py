@@ -4,14 +4,18 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gpuprof.plugins.columns import readable_name
+from gpuprof.plugins.windows import WINDOW_STREAM
 from gpuprof_cupti.sampling.settings import Settings
-from gpuprof_cupti.trace import Trace
+from gpuprof_cupti.trace import Columns, Trace
 
 # A launch this many periods long has samples, at any clock above 1 GHz.
 _SURELY_SAMPLED_PERIODS = 16
 _HOST_LOG = "host.log"
+_TRACED = ("kernel_id", "raw_name", "device", "context", "graph_id", "start_ns")
 
 
 class Launches:
@@ -30,7 +34,8 @@ class Launches:
                     "duration_ns": np.asarray(kernels["duration_ns"].fill_null(0)),
                 }
             )
-        self._chosen = self._all[self._matches(self._all["function"])].iloc[slice(*settings.launches or (None,))]
+        is_counted = self._matches(self._all["function"]) & _are_in_window(self._all["correlation"], trace)
+        self._chosen = self._all[is_counted].iloc[slice(*settings.launches or (None,))]
         if settings.devices and "device" in kernels:
             devices = np.asarray(kernels["device"].cast("int64").fill_null(-1))
             self._chosen = self._chosen[np.isin(devices[self._chosen.index], settings.devices)]
@@ -72,16 +77,35 @@ class Launches:
         return names.isin([name for name in names.unique() if search(name) or search(readable_name(name))])
 
 
-def epoch_times(trace: Trace) -> tuple[pd.Series, bool]:
-    """For each epoch, an instant by which windows keep or drop it; and whether any lies across a window's edge.
+def _are_in_window(correlations: pd.Series, trace: Trace) -> NDArray[np.bool_]:
+    """The collector logs the first launch on each side of a window's edge."""
+    edges = sorted((entry["correlation"], bool(entry["is_on"])) for entry in trace.log["sampling_window"])
+    at = np.searchsorted([correlation for correlation, _ in edges], correlations.to_numpy(np.int64), "right")
+    return np.array([True, *(is_on for _, is_on in edges)])[at]
 
-    The collector empties the sampler at the edges of its own windows. It does not see those that Python opens.
+
+def launch_columns(trace: Trace) -> Columns:
+    """Every launch, with `time_ns`, when its call returned: a backend that reads the samples itself needs both."""
+    kernels, calls = trace.kernels, trace.calls
+    launched = kernels["start_ns"]
+    if calls:
+        call = pc.index_in(kernels["correlation_id"], calls["correlation_id"], skip_nulls=True)
+        launched = pc.coalesce(pc.add(calls["start_ns"], calls["duration_ns"]).take(call), launched)
+    return {**{name: kernels[name] for name in _TRACED if name in kernels}, "time_ns": launched}
+
+
+def epoch_times(trace: Trace) -> tuple[pd.Series, bool]:
+    """For each epoch, an instant by which windows keep or drop it; and whether any began while one was shut.
+
+    That takes a launch between the sampler's start and the switch's, or a resume inside a window that is shut.
     """
-    switches = [entry for entry in trace.process.events(_HOST_LOG) if "switch" in entry]
-    edges, openings = (np.sort([each["time"] for each in switches if each["is_on"] or not on]) for on in (False, True))
     epochs = pd.DataFrame(trace.log["sample_epoch"], columns=["epoch", "first_launch", "last_launch"], dtype=np.int64)
     first, last = epochs["first_launch"].to_numpy(), epochs["last_launch"].to_numpy()
-    is_across = np.searchsorted(edges, first) < np.searchsorted(edges, last)
-    opening = np.append(openings.astype(np.int64), np.iinfo(np.int64).max)[np.searchsorted(openings, first)]
-    times = np.where(opening < last, opening, first) - trace.spool.origin_ns
-    return pd.Series(times, epochs["epoch"], "Int64"), bool(is_across.any())
+    logged = [entry for stream in (_HOST_LOG, WINDOW_STREAM) for entry in trace.process.events(stream)]
+    times = first
+    for name in {entry["switch"] for entry in logged if "switch" in entry}:
+        edges = sorted((entry["time"], entry["is_on"]) for entry in logged if entry.get("switch") == name)
+        when, opens = np.array([*edges, (np.iinfo(np.int64).max, False)], np.int64).T
+        after = when.searchsorted(first, "right")
+        times = np.where((opens[after] == 1) & (when[after] < last), np.maximum(times, when[after]), times)
+    return pd.Series(times - trace.spool.origin_ns, epochs["epoch"], "Int64"), bool((times > first).any())

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "call_row.h"
 #include "counters_gpu.h"
 #include "counters_selection.h"
 #include "launch_calls.h"
@@ -10,11 +11,6 @@
 
 namespace gpuprof {
 namespace {
-
-// CUPTI loses its own record of a driver call when a callback of that call uses CUDA.
-#define CALL_FIELDS(F) \
-  F(uint64_t, start) F(uint64_t, end) F(uint32_t, name) F(uint32_t, thread) F(uint32_t, correlation)
-GPUPROF_ROW(CallRow, CALL_FIELDS);
 
 struct LaunchArguments {
   CounterSelection::Shape shape{};
@@ -141,7 +137,7 @@ class Counters : public Feature {
   }
 
   bool is_chosen(CUdevice device, Call call, const CUpti_CallbackData& site) {
-    if (!session_.window.is_open() || !session_.window.is_tracing()) return false;
+    if (!session_.window.is_wanted()) return false;
     const LaunchArguments launch = arguments_of(call, site.functionParams);
     if (is_capturing(launch.stream)) return false;  // it becomes a graph's node, and does not run now
     const auto choice = selection_.choose(site.symbolName ? site.symbolName : "", launch.shape, device);
@@ -186,6 +182,7 @@ class Counters : public Feature {
   Session& session_;
   CounterLog log_;
   CounterSelection selection_;
+  // CUPTI loses its own record of a driver call when a callback of that call uses CUDA.
   Stream& calls_;
   const bool patches_kernels_;
   std::mutex gpus_mutex_;

@@ -14,14 +14,15 @@ namespace {
 
 // Never undone: a second cuptiProfilerDeInitialize crashes, and another tool may make the first.
 void initialize_once() {
-  static const CUptiResult result = [] {
+  // A refusal throws, so that the next capture tries again.
+  [[maybe_unused]] static const bool is_initialized = [] {
     // libcupti asks the loader for these by name, which may find those of another release.
     const std::string folder = cupti_path().substr(0, cupti_path().rfind('/') + 1);
     for (const char* helper : {"libnvperf_host.so", "libnvperf_target.so"}) dlopen((folder + helper).c_str(), RTLD_NOW);
     PARAMS(CUpti_Profiler_Initialize_Params, profiler);
-    return CUPTI(cuptiProfilerInitialize)(&profiler);
+    check(CUPTI(cuptiProfilerInitialize)(&profiler), "start the profiler");
+    return true;
   }();
-  check(result, "start the profiler");
 }
 
 }  // namespace

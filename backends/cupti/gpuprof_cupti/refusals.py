@@ -1,0 +1,25 @@
+"""Counters and stalls are refused for the same causes, and a profile gives each remedy once."""
+
+import re
+from collections.abc import Iterator
+
+from gpuprof.plugins import Loss, Plan, Spool
+from gpuprof_cupti import diagnosis
+
+_AFTER_THE_CAUSE = re.compile(r"(?<=\d\.) (?=[A-Z])")
+_RESTRICTED = "the driver limits them to administrators (CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, 35)."
+
+
+def if_permitted(plan: Plan, collection: str) -> Plan:
+    """Gives the collection up where the driver is known to refuse it."""
+    if diagnosis.may_read_counters():
+        return plan
+    is_told = any(diagnosis.PERMISSION_REMEDY in loss.message for loss in plan.losses)
+    return plan.without(collection, _RESTRICTED if is_told else f"{_RESTRICTED} {diagnosis.PERMISSION_REMEDY}")
+
+
+def refusal_losses(spool: Spool, lead: str, failure: str, process: str | None = None) -> Iterator[Loss]:
+    """Among several passes the remedy stands by itself, since what they all say is said once."""
+    cause, *remedy = _AFTER_THE_CAUSE.split(failure, maxsplit=1) if spool.pass_index else [failure]
+    yield Loss("not_collected", f"{lead}: {cause}", process=process)
+    yield from (Loss("not_collected", words) for words in remedy)
