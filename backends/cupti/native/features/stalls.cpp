@@ -13,9 +13,6 @@
 namespace gpuprof {
 namespace {
 
-// What a launch needs of the sampler. It runs while the collector's window is shut, as Python may have opened its own.
-enum class Need { kNothing, kSamplesWhileShut, kSamples };
-
 // CUPTI sums samples by instruction until they are read, so reading seldom keeps the spool small.
 constexpr uint64_t kReadIntervalNs = 1'000'000'000;
 
@@ -30,7 +27,7 @@ struct Slot {
   uint32_t epoch = 0;
   uint64_t first_launch_ns = 0;
   std::atomic<uint64_t> last_launch_ns{0};
-  std::atomic<Need> need{Need::kNothing};
+  std::atomic<bool> is_in_epoch{false};
   std::atomic<bool> has_unloaded{false};
 };
 
@@ -41,8 +38,6 @@ class Stalls : public Feature {
         settings_{session.plan.text("sampling_mode") == "serialized",
                   uint32_t(session.plan.number("sampling_period_log2", 0)),
                   size_t(session.plan.number("sampling_buffer_bytes", 0))},
-        window_from_ns_(session.plan.number("window_from_ns", 0)),
-        window_until_ns_(session.plan.number("window_until_ns", INT64_MAX)),
         devices_(session.plan.all("sampling_device")),
         cubins_(session.spool),
         writer_(session, cubins_),
@@ -125,18 +120,18 @@ class Stalls : public Feature {
   }
 
   void before_launch(const CUpti_CallbackData& launch) {
+    const bool is_wanted = needs_samples(launch);
     const uint64_t now = now_ns();
-    const Need need = need_of(launch, now);
     const auto known = slot_of(launch.context);
-    if (known->need != need) {
+    if (known->is_in_epoch != is_wanted) {
       use(launch.context, [&](Slot& slot) {
-        if (slot.need == need) return;
-        end_epoch(slot);
-        if (need != Need::kNothing && is_current_device_chosen()) open(slot, launch.context);
-        if (need != Need::kNothing && slot.sampler) slot.sampler->resume();
+        if (!is_wanted) return end_epoch(slot);
+        if (slot.is_in_epoch) return;
+        if (is_current_device_chosen()) open(slot, launch.context);
+        if (slot.sampler) slot.sampler->resume();
         slot.epoch = ++last_epoch_;
         slot.first_launch_ns = now;
-        slot.need = need;
+        slot.is_in_epoch = true;
       });
     }
     known->last_launch_ns = now;
@@ -144,11 +139,13 @@ class Stalls : public Feature {
 
   // The converter applies the filters exactly. This only spares the other launches from being serialized, which it
   // cannot do once there are graphs: their kernels have no calls to be counted by.
-  Need need_of(const CUpti_CallbackData& launch, uint64_t now) {
-    const bool is_left = settings_.is_serialized && !has_graphs_ && launch.symbolName &&
-                         selection_.choose(launch.symbolName, {}, 0) == CounterSelection::Choice::kLeave;
-    if (is_left || now < window_from_ns_ || now >= window_until_ns_) return Need::kNothing;
-    return session_.window.is_open() ? Need::kSamples : Need::kSamplesWhileShut;
+  bool needs_samples(const CUpti_CallbackData& launch) {
+    const bool is_on = session_.window.is_wanted();
+    if (was_window_on_ != is_on && was_window_on_.exchange(is_on) != is_on)
+      session_.spool.log(event("sampling_window").number("correlation", launch.correlationId).number("is_on", is_on));
+    if (!is_on) return false;
+    return !settings_.is_serialized || has_graphs_ || !launch.symbolName ||
+           selection_.choose(launch.symbolName, {}, 0) != CounterSelection::Choice::kLeave;
   }
 
   bool is_current_device_chosen() const {
@@ -168,7 +165,7 @@ class Stalls : public Feature {
   }
 
   void end_epoch(Slot& slot) {
-    if (slot.need.exchange(Need::kNothing) == Need::kNothing || !slot.sampler) return;
+    if (!slot.is_in_epoch.exchange(false) || !slot.sampler) return;
     session_.spool.log(event("sample_epoch")
                            .number("epoch", slot.epoch)
                            .number("first_launch", slot.first_launch_ns)
@@ -194,6 +191,9 @@ class Stalls : public Feature {
       action(*slot);
     } catch (const std::exception& failure) {
       session_.spool.log(event("sampling_failed").text("message", failure.what()));
+      // Under `gpuprof run` the summary tells of it, once for all processes.
+      if (session_.how == Session::Start::kInProcess && !has_warned_.exchange(true))
+        warn(std::string("recording times without stalls: ") + failure.what());
       slot->has_failed = true;
       slot->sampler.reset();
     }
@@ -215,14 +215,14 @@ class Stalls : public Feature {
 
   Session& session_;
   const SamplerSettings settings_;
-  const uint64_t window_from_ns_, window_until_ns_;
   const std::vector<std::string> devices_;
   Cubins cubins_;
   SampleWriter writer_;
   CounterSelection selection_;
   std::mutex slots_mutex_;
   std::map<CUcontext, std::shared_ptr<Slot>> slots_;
-  std::atomic<bool> is_stopped_{false}, has_graphs_{false}, has_unloaded_{false};
+  std::atomic<bool> is_stopped_{false}, has_graphs_{false}, has_unloaded_{false}, has_warned_{false};
+  std::atomic<bool> was_window_on_{true};
   std::atomic<int> captures_{0};
   std::atomic<uint32_t> last_epoch_{0};
   uint64_t last_read_ns_ = now_ns(CLOCK_MONOTONIC);
