@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pandas as pd
 
+from gpuprof.analysis.census import members
 from gpuprof.analysis.hardware import main_device
+from gpuprof.analysis.reduction import Process, Reduction, folded, summed
 from gpuprof.analysis.results import Finding, TimeSplit
-from gpuprof.analysis.steps import Timeline
+from gpuprof.analysis.steps import main_timeline, outlines
 from gpuprof.analysis.wording import counted, duration, percent, title
 from gpuprof.soc import Soc
 from gpuprof.store.recording import Recording
@@ -134,31 +136,41 @@ def operator_findings(operators: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def throttling(recording: Recording, subject: str = "The GPU") -> Iterator[Finding]:
-    readings = recording.frame("telemetry", ["name", "value"])
+def _throttled_readings(process: Process) -> tuple[int, ...]:
+    if "telemetry" not in process.part.tables:
+        return 0, 0
+    readings = process.part.frame("telemetry", ["name", "value"])
     states = readings["value"][(readings["name"] == "throttled").to_numpy(bool, na_value=False)].dropna()
-    if held := int((states != 0).sum()):
+    return int((states != 0).sum()), len(states)
+
+
+THROTTLING = Reduction(_throttled_readings, summed, all_passes=True)
+
+
+def throttling(recording: Recording, subject: str = "The GPU") -> Iterator[Finding]:
+    held, readings = folded(recording, THROTTLING)
+    if held:
         yield Finding(
             f"{subject} was throttled during the recording, so its times may be longer than usual.",
-            f"Its clock was held back in {held:,} of {counted(len(states), 'reading')}.",
+            f"Its clock was held back in {held:,} of {counted(readings, 'reading')}.",
             "caveat",
         )
 
 
-def timeline_assumptions(recording: Recording, found: Sequence[Timeline], subject: str) -> Iterator[str]:
+def timeline_assumptions(recording: Recording, subject: str) -> Iterator[str]:
     """Which part of a profile its times describe."""
-    main = found[0]
+    found, main = outlines(recording), main_timeline(recording)
     if len(found) > 1:
         place = f"process {main.launches.process}" + (f", GPU {main.device}" if main.device is not None else "")
         text = (
             f"{subject} has {len(found)} ranks or GPUs, which run side by side and are not added up. "
             f"Times are those of the one that computes longest ({place})."
         )
-        means = [each.steps.lengths.mean() for each in found if len(each.steps)]
+        means = [each.mean_step_ns for each in found if each.mean_step_ns is not None]
         if len(means) > 1:
             text += f" Their steps take from {duration(min(means))} to {duration(max(means))}."
         yield text
-    if len(set(recording.table("processes", ["pass_index"])["pass_index"].drop_null().to_pylist())) > 1:
+    if len({member.row.get("pass_index") for member in members(recording)} - {None}) > 1:
         yield f"{subject} ran several times. Times are those of the first pass."
     if main.is_usable and (empty := len(main.recorded_steps) - len(main.steps)):
         if recording.is_partial:

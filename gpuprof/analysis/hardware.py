@@ -1,17 +1,25 @@
 """Which chip a profile ran on."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from gpuprof.plugins.registry import default_registry
+from gpuprof.analysis.census import Member, member_of, members
+from gpuprof.analysis.reduction import Process, added_socs, once
 from gpuprof.schema.arrow import empty_table, to_table
-from gpuprof.soc import Soc, identify, identify_chip
+from gpuprof.soc import Soc, builtin_socs, identify, identify_chip
+from gpuprof.store.deferred import defer
 from gpuprof.store.recording import Part, Recording
 
 
 def name_socs(part: Part, chosen: Soc | None = None) -> Part:
-    """Fill in `devices.soc`: with the user's choice, else from what the devices reported."""
+    """Fill in `devices.soc`, once it is read: with the user's choice, else from what the devices reported."""
+    if chosen is None and "devices" not in part.tables:
+        return part
+    return defer(part, partial(_with_socs, chosen, added_socs()), ["devices"])
+
+
+def _with_socs(chosen: Soc | None, added: Sequence[Soc], part: Part) -> Part:
     devices = part.table("devices").to_pylist()
     if chosen is not None:
         described = {device["device"] for device in devices}
@@ -20,19 +28,14 @@ def name_socs(part: Part, chosen: Soc | None = None) -> Part:
         devices += [{"process": part.process, "device": number} for number in missing]
         devices = [{**device, "soc": chosen.key, "vendor": chosen.vendor} for device in devices]
     for device in devices:
-        if device["soc"] is None and (soc := identify(default_registry().socs(), **_traits(device))):
+        if device["soc"] is None and (soc := identify(_known(added), **_traits(device))):
             device.update(soc=soc.key, vendor=soc.vendor)
     return part.with_tables(devices=to_table("devices", devices)) if devices else part
 
 
 def main_device(recording: Recording) -> dict[str, Any] | None:
     """The `devices` row of the GPU that ran the most kernels."""
-    launches: Counter[tuple[str, int]] = Counter()
-    for part in recording.parts:
-        for count in part.table("kernels", ["device"])["device"].value_counts().to_pylist():
-            launches[part.process, count["values"]] = count["counts"]
-    devices = recording.table("devices").to_pylist()
-    return max(devices, key=lambda device: launches[device["process"], device["device"]], default=None)
+    return _busiest(members(recording))
 
 
 def main_soc(recording: Recording) -> Soc | None:
@@ -40,17 +43,19 @@ def main_soc(recording: Recording) -> Soc | None:
 
     Where only the instruction set is known, the result has occupancy limits and counters but no peaks.
     """
-    device = main_device(recording)
-    soc = None if device is None else _datasheet_soc(device)
-    if device is None or soc is None or not (measured := _ceilings(recording, device)):
-        return soc
-    return soc.with_ceilings(memory_bandwidth=measured.pop("memory_bandwidth", None), peaks=measured)
+    return _soc(members(recording), added_socs())
+
+
+@once
+def soc_of(process: Process) -> Soc | None:
+    """`main_soc`, for one process."""
+    described = process if process.peer is None else Process(process.peer)
+    return _soc([member_of(described)], process.added_socs)
 
 
 def datasheet_and_ceilings(recording: Recording) -> tuple[Soc | None, dict[str, float]]:
     """The two halves of `main_soc`."""
-    device = main_device(recording)
-    return (None, {}) if device is None else (_datasheet_soc(device), _ceilings(recording, device))
+    return _halves(members(recording), added_socs())
 
 
 def with_ceilings(recording: Recording, rates: Mapping[str, float]) -> Recording:
@@ -65,17 +70,32 @@ def with_ceilings(recording: Recording, rates: Mapping[str, float]) -> Recording
     )
 
 
-def _datasheet_soc(device: dict[str, Any]) -> Soc | None:
-    socs = default_registry().socs()
+def _known(added: Sequence[Soc]) -> tuple[Soc, ...]:
+    return tuple({soc.key: soc for soc in (*builtin_socs(), *added)}.values())
+
+
+def _busiest(found: Sequence[Member]) -> dict[str, Any] | None:
+    devices = (device for member in found for device in member.devices)
+    return max(devices, key=lambda device: device["launches"], default=None)
+
+
+def _soc(found: Sequence[Member], added: Sequence[Soc]) -> Soc | None:
+    soc, measured = _halves(found, added)
+    if soc is None or not measured:
+        return soc
+    return soc.with_ceilings(memory_bandwidth=measured.pop("memory_bandwidth", None), peaks=measured)
+
+
+def _halves(found: Sequence[Member], added: Sequence[Soc]) -> tuple[Soc | None, dict[str, float]]:
+    if (device := _busiest(found)) is None:
+        return None, {}
+    socs = _known(added)
     soc = next((soc for soc in socs if soc.key == device["soc"]), None) or identify_chip(socs, **_traits(device))
-    return soc and soc.with_device(device["compute_units"], device["memory_bytes"], dies=device["dies"])
-
-
-def _ceilings(recording: Recording, device: dict[str, Any]) -> dict[str, float]:
-    """Benchmarks write 0 for what they could not run."""
-    ceilings = recording.table("ceilings").to_pylist()
+    ceilings = [row for member in found for row in member.ceilings]
     own = [row for row in ceilings if row["device"] == device["device"]] or ceilings
-    return {row["name"]: row["value"] for row in own if (row["value"] or 0) > 0}
+    # Benchmarks write 0 for what they could not run.
+    measured = {row["name"]: row["value"] for row in own if (row["value"] or 0) > 0}
+    return soc and soc.with_device(device["compute_units"], device["memory_bytes"], dies=device["dies"]), measured
 
 
 def _traits(device: dict[str, Any]) -> dict[str, Any]:

@@ -11,12 +11,14 @@ import pandas as pd
 from gpuprof.analysis.attribution import Flags, RangeTree, integers, positions_in, take
 from gpuprof.analysis.categories import CATEGORIES, COLLECTIVE, category, matches, pattern
 from gpuprof.analysis.counters import kernel_metrics, measured_work
-from gpuprof.analysis.hardware import main_soc
+from gpuprof.analysis.gaps import unrecorded
+from gpuprof.analysis.hardware import soc_of
 from gpuprof.analysis.nesting import NONE, Integers
+from gpuprof.analysis.reduction import Process, once
 from gpuprof.analysis.wording import BACKWARD
 from gpuprof.analysis.work import estimate, has_model
 from gpuprof.soc import Soc
-from gpuprof.store.recording import Part, Recording
+from gpuprof.store.recording import Part
 
 _PLACED = ("device", "correlation_id", "range_id", "graph_id", "start_ns", "duration_ns")
 _GRID = ("grid_x", "grid_y", "grid_z")
@@ -50,42 +52,30 @@ class Launches:
     transfers: pd.DataFrame
     operators: list[Label]
     metrics: pd.DataFrame
+    gaps: tuple[Integers, Integers]
+    """When the process was not recorded."""
     is_partial: bool = False
     """Whether filters hid some of the work, which would pass for idle time."""
     is_cut_short: bool = False
 
     def on_device(self, device: int) -> Launches:
         """Work that names no device is kept, since it cannot be placed on another."""
+        if all(work["device"].isin([device, NONE]).all() for work in (self.kernels, self.transfers)):
+            return self
         kernels, transfers = (
             work[work["device"].isin([device, NONE])].reset_index(drop=True) for work in (self.kernels, self.transfers)
         )
         return replace(self, kernels=kernels, transfers=transfers)
 
 
-def first_pass(recording: Recording) -> list[Part]:
-    """The processes of the earliest run that has kernels. Later passes repeat the same work."""
-    passes: dict[int, list[Part]] = {}
-    for part in recording.parts:
-        index = next(iter(part.table("processes", ["pass_index"])["pass_index"].to_pylist()), None)
-        passes.setdefault(index or 0, []).append(part)
-    ordered = [parts for _, parts in sorted(passes.items())]
-    with_kernels = (
-        parts for parts in ordered if any({"kernels", "kernel_totals"} & part.tables.keys() for part in parts)
-    )
-    return next(with_kernels, ordered[0] if ordered else [])
+@once
+def tree_of(process: Process) -> RangeTree:
+    return RangeTree.of(process.part)
 
 
-def launches_of(recording: Recording) -> list[Launches]:
-    """One entry for each process of the first pass, and always at least one."""
-    soc = main_soc(recording)
-    parts = first_pass(recording) or [Part("main", {})]
-    cut = {loss.process for loss in recording.losses if loss.kind == "cut_short"}
-    found = [_launches(part, main_soc(recording.with_parts([part])) or soc, recording.is_partial) for part in parts]
-    return [replace(each, is_cut_short=bool(cut & {None, each.process})) for each in found]
-
-
-def _launches(part: Part, soc: Soc | None, is_partial: bool) -> Launches:
-    tree = RangeTree.of(part)
+@once
+def launches_in(process: Process) -> Launches:
+    part, soc, is_partial, tree = process.part, soc_of(process), process.is_partial, tree_of(process)
     calls = part.frame("calls", ["name", "correlation_id", "start_ns", "duration_ns"])
     calls = calls[calls["start_ns"].notna()].astype({"name": "category"}).reset_index(drop=True)
     kernels = _kernels(part, tree, calls)
@@ -94,7 +84,19 @@ def _launches(part: Part, soc: Soc | None, is_partial: bool) -> Launches:
     _add_estimated_work(kernels, tree, _hidden_launches(part, calls) if is_partial else np.zeros(0, np.int64))
     _add_measured_work(kernels, metrics)
     transfers = _transfers(part, tree, calls)
-    return Launches(part.process, soc, tree, calls, kernels, transfers, operators, metrics, is_partial)
+    return Launches(
+        part.process,
+        soc,
+        tree,
+        calls,
+        kernels,
+        transfers,
+        operators,
+        metrics,
+        unrecorded(part),
+        is_partial,
+        process.is_cut_short,
+    )
 
 
 def _placed(rows: pd.DataFrame, tree: RangeTree, calls: pd.DataFrame) -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """Each sampled function's assembly and source, with the samples beside them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from gpuprof.analysis.reduction import Process, Reduction, folded, stacked
 from gpuprof.analysis.stalls import named_samples
 from gpuprof.schema.names import readable_name
 from gpuprof.soc.stalls import STALL_REASONS
@@ -12,6 +13,7 @@ from gpuprof.store.recording import Recording
 
 COUNTS = ["samples", *STALL_REASONS]
 _FUNCTION = ["name", "module", "function"]
+_INSTRUCTION = ["module", "function", "pc_offset"]
 _LINE = ["source_file", "source_line"]
 _PLACE = ["address", "instruction", *_LINE]
 # A source file is stored in stretches, and a function is shown with the part of each that is near its own lines.
@@ -32,6 +34,24 @@ class Listing:
     """`source_file`, `source_line`, `text` (null where the file was not found) and `COUNTS`."""
 
 
+Code = tuple[pd.DataFrame, pd.DataFrame]
+"""Instructions, and source lines."""
+
+
+def _code(process: Process) -> Code:
+    code = _plain(process.part.frame("instructions", [*_INSTRUCTION, "instruction", *_LINE]))
+    source = _plain(process.part.frame("source_lines", [*_LINE, "text"]))
+    return code.astype({"module": "string", "function": "string"}), source.drop_duplicates(_LINE)
+
+
+def _merge_code(pieces: Sequence[Code]) -> Code:
+    code, source = map(stacked, zip(*pieces, strict=True))
+    return code.drop_duplicates(_INSTRUCTION), source.drop_duplicates(_LINE)
+
+
+CODE = Reduction(_code, _merge_code, all_passes=True, table="pc_samples")
+
+
 def listings(recording: Recording, most: int) -> tuple[list[Listing], int]:
     """The most sampled functions, and how many there are in all. Processes that ran the same code are summed."""
     samples = named_samples(recording)
@@ -39,14 +59,13 @@ def listings(recording: Recording, most: int) -> tuple[list[Listing], int]:
     samples = samples[samples[["pc_offset", "pc", "instruction", "source_line"]].notna().any(axis="columns")]
     function = samples.groupby(_FUNCTION, observed=True, dropna=False, sort=False).ngroup()
     ranked = samples["samples"].groupby(function).sum().sort_values(ascending=False, kind="stable").index
-    code = recording.frame("instructions", ["module", "function", "pc_offset", "instruction", *_LINE])
-    source = _plain(recording.frame("source_lines", [*_LINE, "text"])).drop_duplicates(_LINE)
+    code, source = folded(recording, CODE)
     return [_listing(samples[function == each], total, code, source) for each in ranked[:most]], len(ranked)
 
 
 def _listing(samples: pd.DataFrame, total: int, code: pd.DataFrame, source: pd.DataFrame) -> Listing:
     kernel, module, function = (None if pd.isna(value) else str(value) for value in samples[_FUNCTION].iloc[0])
-    code = code[code["function"].isin([function]) & code["module"].isin([module])]
+    code = code[_is(code["function"], function) & _is(code["module"], module)]
     counts = {reason: samples["samples"].where(samples["reason"] == reason, 0) for reason in STALL_REASONS}
     is_relative = samples["pc_offset"].notna().any()
     sampled = samples.assign(address=samples["pc_offset" if is_relative else "pc"], **counts)[[*_PLACE, *COUNTS]]
@@ -64,6 +83,10 @@ def _listing(samples: pd.DataFrame, total: int, code: pd.DataFrame, source: pd.D
         instructions,
         _lines(instructions, source),
     )
+
+
+def _is(column: pd.Series, text: str | None) -> pd.Series:
+    return column.isna() if text is None else column.isin([text])
 
 
 def _lines(instructions: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuprof.analysis.attribution import Flags, RangeTree, positions_in, take
-from gpuprof.analysis.launches import first_pass
 from gpuprof.analysis.memory_pools import DIRECT, counted_once
 from gpuprof.analysis.nesting import NONE, Integers, link_allocations
-from gpuprof.store.recording import Part, Recording
+from gpuprof.analysis.reduction import Process, once
+from gpuprof.store.recording import Part
 
 BEFORE, NEVER = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 NO_RANGE, EARLIER = "(no range)", "(before the capture)"
@@ -92,9 +92,10 @@ class Place:
     allocators: list[Usage]
 
 
-def places(recording: Recording) -> list[Place]:
-    """For each process, the devices first."""
-    return [place for part in first_pass(recording) for place in places_of(link_allocations(part))]
+@once
+def places_in(process: Process) -> list[Place]:
+    """The devices first."""
+    return list(places_of(link_allocations(process.part)))
 
 
 def places_of(part: Part) -> Iterator[Place]:

@@ -1,36 +1,100 @@
 """One profile's kernels, grouped by the operator that launched them and by category."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.attribution import take
-from gpuprof.analysis.categories import COPY
-from gpuprof.analysis.launches import Launches
+from gpuprof.analysis.categories import CATEGORIES, COPY
+from gpuprof.analysis.launches import launches_in
 from gpuprof.analysis.nesting import NONE, Integers
-from gpuprof.analysis.peaks import floors, group_work, is_latency_bound, kernels_by_row, roofline_points
+from gpuprof.analysis.peaks import (
+    WorkSums,
+    add_work,
+    finish_work,
+    floors,
+    is_latency_bound,
+    kernels_by_row,
+    roofline_points,
+    work_sums,
+)
+from gpuprof.analysis.reduction import Process, Reduction, folded, once
 from gpuprof.soc import Soc
+from gpuprof.store.recording import Recording
 
 _IDENTITY = ["name", "shapes", "dtypes", "kind"]
 _SUMMED = ["name", "category", "duration", "count", "flops", "bytes", "precision", "is_counted"]
+_BY_KERNEL = {"row": np.int64, "name": object, "category": object, "launches": np.int64, "total_ns": np.int64}
+
+Identity = tuple[str | None, ...]
 
 
-def category_totals(processes: Sequence[Launches]) -> pd.DataFrame:
+def _by_category(process: Process) -> Integers:
+    """A line for each category: rows, calls and time."""
+    launches = launches_in(process)
+    kernels, transfers = launches.kernels, launches.transfers
+    sums = np.zeros((3, len(CATEGORIES)), np.int64)
+    for line, amount in zip(sums, (1, kernels["count"].to_numpy(), kernels["duration"].to_numpy()), strict=True):
+        np.add.at(line, kernels["category"].cat.codes.to_numpy(np.int64), amount)
+    sums[:, CATEGORIES.index(COPY)] += [len(transfers), len(transfers), int(transfers["duration"].sum())]
+    return sums.T
+
+
+def _added(sums: Sequence[Integers]) -> Integers:
+    return np.asarray(np.sum(sums, axis=0))
+
+
+CATEGORY_SUMS = Reduction(_by_category, _added)
+
+
+def category_totals(recording: Recording) -> pd.DataFrame:
     """category, calls, total_ns, percent. Transfers count as `copy`."""
-    pieces = [launches.kernels[["category", "count", "duration"]] for launches in processes]
-    pieces += [launches.transfers[["duration"]].assign(category=COPY, count=1) for launches in processes]
-    sums = [piece.groupby("category", observed=True)[["count", "duration"]].sum() for piece in pieces]
-    totals = pd.concat([each.set_axis(each.index.astype(object)) for each in sums]).groupby(level=0).sum()
-    totals = totals.set_axis(["calls", "total_ns"], axis="columns").rename_axis("category").reset_index()
+    sums = folded(recording, CATEGORY_SUMS)
+    totals = pd.DataFrame({"category": CATEGORIES, "calls": sums[:, 1], "total_ns": sums[:, 2]})
+    totals = totals[sums[:, 0] > 0].sort_values("category")
     totals["percent"] = 100 * totals["total_ns"] / totals["total_ns"].sum()
     return totals.sort_values("total_ns", ascending=False, kind="stable", ignore_index=True)
 
 
-def operator_tables(processes: Sequence[Launches], soc: Soc | None) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+@dataclass(frozen=True, eq=False)
+class _OperatorSums:
+    identities: list[Identity]
+    work: WorkSums
+    kernels: dict[tuple[int, str, str], tuple[int, int]]
+    """Launches and time, by row, name and category."""
+
+
+def _by_operator(process: Process) -> _OperatorSums:
+    identities, kernels = _identified(process)
+    row, name, category, launches, time = (column.tolist() for _, column in kernels_by_row(kernels).items())
+    by_kernel = dict(zip(zip(row, name, category, strict=True), zip(launches, time, strict=True), strict=True))
+    return _OperatorSums(identities, work_sums(kernels, len(identities)), by_kernel)
+
+
+def _merge_operators(pieces: Sequence[_OperatorSums]) -> _OperatorSums:
+    numbers: dict[Identity, int] = {}
+    rows = [[numbers.setdefault(each, len(numbers)) for each in piece.identities] for piece in pieces]
+    kernels: dict[tuple[int, str, str], tuple[int, int]] = {}
+    for piece, row in zip(pieces, rows, strict=True):
+        for (own, name, category), (launches, time) in piece.kernels.items():
+            so_far = kernels.get(key := (row[own], name, category), (0, 0))
+            kernels[key] = so_far[0] + launches, so_far[1] + time
+    work = add_work([piece.work for piece in pieces], [np.array(row, np.int64) for row in rows], len(numbers))
+    return _OperatorSums(list(numbers), work, kernels)
+
+
+OPERATOR_SUMS = Reduction(_by_operator, _merge_operators)
+
+
+def operator_tables(recording: Recording, soc: Soc | None) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The `operators`, `kernels` and `roofline` of an `Overview`."""
-    identities, kernels = _identify(processes)
-    work = pd.concat([identities, group_work(kernels, len(identities))], axis="columns")
+    sums = folded(recording, OPERATOR_SUMS)
+    identities = pd.DataFrame(sums.identities, columns=_IDENTITY, dtype=object)
+    work = pd.concat([identities, finish_work(sums.work)], axis="columns")
+    kernels = pd.DataFrame([(*key, *each) for key, each in sums.kernels.items()], columns=list(_BY_KERNEL))
+    kernels = kernels.astype(_BY_KERNEL)
     work = work[work["launches"] > 0].sort_values("total_ns", ascending=False, kind="stable")
     kernels["row"] = work.index.get_indexer(kernels["row"])
     work = work.reset_index(drop=True).assign(row=np.arange(len(work)))
@@ -48,40 +112,38 @@ def operator_tables(processes: Sequence[Launches], soc: Soc | None) -> tuple[pd.
         percent_of_peak=100 * least["floor_ns"] / time,
         estimated_from=source.where(work["flops"].notna() | work["bytes"].notna(), None),
     )
-    return operators, kernels_by_row(kernels), roofline_points(work, soc).reset_index(drop=True)
+    kernels = kernels.sort_values(["row", "total_ns"], ascending=[True, False], kind="stable", ignore_index=True)
+    return operators, kernels, roofline_points(work, soc).reset_index(drop=True)
 
 
-def _identify(processes: Sequence[Launches]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def operator_rows(process: Process) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of the operator table (name, shapes, dtypes, kind), and the kernels with their `row` and `sample`."""
+    identities, kernels = _identified(process)
+    return pd.DataFrame(identities, columns=_IDENTITY, dtype=object), kernels
+
+
+@once
+def _identified(process: Process) -> tuple[list[Identity], pd.DataFrame]:
     """Give each kernel a row: its operator, else the program's range around it, else its own name."""
-    rows: dict[tuple[str | None, ...], int] = {}
-    pieces = []
-    for number, launches in enumerate(processes):
-        kernels, tree = launches.kernels, launches.tree
-        operator, own = kernels["operator"].to_numpy(), np.arange(len(kernels))
-        label = take(tree.innermost(tree.is_label), tree.origin_of(kernels))
-        range_names = tree.ranges["name"].cat
-        choices: list[tuple[Integers, Sequence[tuple[str | None, ...]], Integers]] = [
-            (
-                operator,
-                [(*each, "op") for each in launches.operators],
-                kernels["call"],
-            ),
-            (
-                take(range_names.codes.to_numpy(), label),
-                [(name, None, None, "range") for name in range_names.categories.tolist()],
-                label,
-            ),
-            (
-                kernels["name"].cat.codes.to_numpy(),
-                [(name, None, None, "kernel") for name in kernels["name"].cat.categories.tolist()],
-                own,
-            ),
-        ]
-        row, sample = np.full(len(kernels), NONE), own
-        for codes, identities, samples in choices:
-            chosen = (row == NONE) & (codes != NONE)
-            used, inverse = np.unique(codes[chosen], return_inverse=True)
-            row[chosen] = np.array([rows.setdefault(identities[code], len(rows)) for code in used], np.int64)[inverse]
-            sample = np.where(chosen, samples, sample)
-        pieces.append(kernels[_SUMMED].assign(row=row, sample=sample * len(processes) + number))
-    return pd.DataFrame(list(rows), columns=_IDENTITY, dtype=object), pd.concat(pieces, ignore_index=True)
+    rows: dict[Identity, int] = {}
+    launches = launches_in(process)
+    kernels, tree = launches.kernels, launches.tree
+    operator, own = kernels["operator"].to_numpy(), np.arange(len(kernels))
+    label = take(tree.innermost(tree.is_label), tree.origin_of(kernels))
+    range_names, names = tree.ranges["name"].cat, kernels["name"].cat
+    choices: list[tuple[Integers, Sequence[Identity], Integers]] = [
+        (operator, [(*each, "op") for each in launches.operators], kernels["call"]),
+        (
+            take(range_names.codes.to_numpy(), label),
+            [(name, None, None, "range") for name in range_names.categories.tolist()],
+            label,
+        ),
+        (names.codes.to_numpy(), [(name, None, None, "kernel") for name in names.categories.tolist()], own),
+    ]
+    row, sample = np.full(len(kernels), NONE), own
+    for codes, identities, samples in choices:
+        chosen = (row == NONE) & (codes != NONE)
+        inverse, used = pd.factorize(codes[chosen], sort=True)
+        row[chosen] = np.array([rows.setdefault(identities[code], len(rows)) for code in used], np.int64)[inverse]
+        sample = np.where(chosen, samples, sample)
+    return list(rows), kernels[_SUMMED].assign(row=row, sample=sample)

@@ -1,11 +1,14 @@
 """Everything that the analysis says about one profile."""
 
+from typing import Any
+
 from gpuprof.analysis import findings
-from gpuprof.analysis.launches import launches_of
-from gpuprof.analysis.operators import category_totals, operator_tables
+from gpuprof.analysis.census import CENSUS
+from gpuprof.analysis.operators import CATEGORY_SUMS, OPERATOR_SUMS, category_totals, operator_tables
 from gpuprof.analysis.peaks import PEAK_ASSUMPTIONS
+from gpuprof.analysis.reduction import Reduction, reduce
 from gpuprof.analysis.results import Overview
-from gpuprof.analysis.steps import timelines
+from gpuprof.analysis.steps import OUTLINES, main_timeline, outlines
 from gpuprof.soc import Soc
 from gpuprof.store.recording import Recording
 
@@ -16,15 +19,15 @@ def without_peaks(soc: Soc | None) -> str:
     return f"No peak rates are known for {soc.name}, so there are no percent-of-peak figures."
 
 
-def overview(recording: Recording) -> Overview:
-    """See `Overview`, in results.py, for the tables and their columns."""
-    processes = launches_of(recording)
-    found = timelines(processes)
-    main, soc = found[0], found[0].launches.soc
-    categories = category_totals(processes)
-    operators, kernels, roofline = operator_tables(processes, soc)
-    assumptions = list(findings.timeline_assumptions(recording, found, "The profile"))
-    if len(found) > 1:
+def overview(recording: Recording, *also: Reduction[Any]) -> Overview:
+    """See `Overview`, in results.py, for the tables and their columns. `also` is reduced in the same pass."""
+    recording = reduce(recording, CENSUS, OUTLINES, CATEGORY_SUMS, OPERATOR_SUMS, findings.THROTTLING, *also)
+    main = main_timeline(recording)
+    soc = main.launches.soc
+    categories = category_totals(recording)
+    operators, kernels, roofline = operator_tables(recording, soc)
+    assumptions = list(findings.timeline_assumptions(recording, "The profile"))
+    if len(outlines(recording)) > 1:
         assumptions.append("The operator and category tables add up all ranks and GPUs.")
     if len(operators):
         assumptions += PEAK_ASSUMPTIONS if findings.has_peaks(soc) else [without_peaks(soc)]

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gpuprof.analysis.categories import CATEGORIES, COLLECTIVE
+from gpuprof.analysis.intervals import Integers
 from gpuprof.soc import Soc
 
 LATENCY_NS = 10_000
 """A kernel shorter than this spends much of its time starting and draining, whatever the chip's peaks."""
 _LEAST_FLOOR_NS = 1_000
 _LEAST_KNOWN_SHARE = 0.9
+_COUNTS = ["total_ns", "launches", "calls", "counted"]
+_AMOUNTS = ["flops", "bytes", "short_ns", "with_flops_ns", "with_bytes_ns"]
 
 PEAK_ASSUMPTIONS = (
     "FLOPs and bytes come from counters where there are some, and else from input shapes: each input read "
@@ -22,33 +30,72 @@ PEAK_ASSUMPTIONS = (
 )
 
 
-def group_work(kernels: pd.DataFrame, size: int) -> pd.DataFrame:
-    """Sum kernels by their `row` (0 to `size`), which also have a `sample`: the call that they belong to.
+@dataclass(frozen=True, eq=False)
+class WorkSums:
+    """What adds up over the kernels of each row, and so over processes."""
 
-    Columns: total_ns, launches, calls, short_ns (in kernels that latency bounds), category, flops, bytes,
+    counts: Integers
+    """A line for each row, with `_COUNTS`."""
+    amounts: NDArray[np.float64]
+    """A line for each row, with `_AMOUNTS` and then the time in each category."""
+    flops: dict[tuple[int, str], float]
+    """By row and precision."""
+
+
+def work_sums(kernels: pd.DataFrame, size: int) -> WorkSums:
+    """Sum kernels by their `row` (0 to `size`), which also have a `sample`: the call that they belong to."""
+    row, time, count = (kernels[name].to_numpy() for name in ("row", "duration", "count"))
+    grouped = kernels.groupby("row")[["duration", "count", "flops", "bytes", "is_counted"]]
+    sums = grouped.sum().reindex(pd.RangeIndex(size), fill_value=0)
+    is_first = ~pd.Index(kernels["sample"].to_numpy() * size + row).duplicated()
+    calls = np.bincount(row[is_first], count[is_first], size)
+    counts = [np.asarray(each, np.int64) for each in (sums["duration"], sums["count"], calls, sums["is_counted"])]
+    chosen = (time < LATENCY_NS * count, kernels["flops"].notna().to_numpy(), kernels["bytes"].notna().to_numpy())
+    cell = row * len(CATEGORIES) + kernels["category"].cat.codes.to_numpy()
+    amounts = [
+        sums[["flops", "bytes"]].to_numpy(float),
+        *(np.bincount(row, time * each, size) for each in chosen),
+        np.bincount(cell, time + 1.0, size * len(CATEGORIES)).reshape(size, len(CATEGORIES)),
+    ]
+    flops = kernels.groupby(["row", "precision"])["flops"].sum().to_dict()
+    return WorkSums(np.column_stack(counts), np.column_stack(amounts), flops)
+
+
+def add_work(pieces: Sequence[WorkSums], rows: Sequence[Integers], size: int) -> WorkSums:
+    """`rows` tells, for each piece, where its rows stand in the result."""
+    counts, amounts = np.zeros((size, len(_COUNTS)), np.int64), np.zeros((size, len(_AMOUNTS) + len(CATEGORIES)))
+    flops: dict[tuple[int, str], float] = defaultdict(float)
+    for piece, row in zip(pieces, rows, strict=True):
+        counts[row] += piece.counts
+        amounts[row] += piece.amounts
+        numbers = row.tolist()
+        for (own, precision), amount in piece.flops.items():
+            flops[numbers[own], precision] += amount
+    return WorkSums(counts, amounts, dict(sorted(flops.items())))
+
+
+def finish_work(sums: WorkSums) -> pd.DataFrame:
+    """Columns: total_ns, launches, calls, short_ns (in kernels that latency bounds), category, flops, bytes,
     precision, is_counted. Work is given only where it is known for nearly all of a row's time, and is
     scaled up to all of it.
     """
-    row, time = kernels["row"].to_numpy(), kernels["duration"].to_numpy()
-    rows = pd.RangeIndex(size)
-    grouped = kernels.groupby("row")
-    sums = grouped[["duration", "count", "flops", "bytes", "is_counted"]].sum().reindex(rows, fill_value=0)
-    first = np.unique(kernels["sample"].to_numpy() * size + row, return_index=True)[1]
-    calls = np.bincount(row[first], kernels["count"].to_numpy()[first], size).astype(np.int64)
-    work = pd.DataFrame({"total_ns": sums["duration"], "launches": sums["count"], "calls": calls})
-    is_short = time < LATENCY_NS * kernels["count"].to_numpy()
-    work["short_ns"] = np.bincount(row, time * is_short, size)
-    by_category = np.zeros((size, len(CATEGORIES)))
-    np.add.at(by_category, (row, kernels["category"].cat.codes.to_numpy()), time + 1.0)
-    work["category"] = np.array(CATEGORIES, object)[by_category.argmax(axis=1)]
+    work = pd.DataFrame(sums.counts, columns=_COUNTS)
+    is_counted = work.pop("counted") > 0
+    amounts = pd.DataFrame(sums.amounts[:, : len(_AMOUNTS)], columns=_AMOUNTS)
+    work["short_ns"] = amounts["short_ns"]
+    work["category"] = np.array(CATEGORIES, object)[sums.amounts[:, len(_AMOUNTS) :].argmax(axis=1)]
     for amount in ("flops", "bytes"):
-        known = np.bincount(row, time * kernels[amount].notna().to_numpy(), size)
+        known = amounts[f"with_{amount}_ns"]
         is_known = (known > 0) & (known >= _LEAST_KNOWN_SHARE * work["total_ns"]) & (work["category"] != COLLECTIVE)
-        work[amount] = (sums[amount] * work["total_ns"] / known).where(is_known)
-    by_precision = kernels.groupby(["row", "precision"])["flops"].sum().sort_values().reset_index()
-    work["precision"] = by_precision.groupby("row")["precision"].last().reindex(rows).astype(object)
-    work["is_counted"] = sums["is_counted"] > 0
+        work[amount] = (amounts[amount] * work["total_ns"] / known).where(is_known)
+    most = dict(sorted(sums.flops, key=sums.flops.__getitem__))
+    work["precision"] = pd.Series([most.get(row, np.nan) for row in range(len(work))], dtype=object)
+    work["is_counted"] = is_counted
     return work
+
+
+def group_work(kernels: pd.DataFrame, size: int) -> pd.DataFrame:
+    return finish_work(work_sums(kernels, size))
 
 
 def peak_rates(precisions: pd.Series, soc: Soc | None) -> pd.Series:

@@ -1,10 +1,17 @@
 """The program's ranges as a tree, in which those with the same names from the root down are one row."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from gpuprof.analysis.attribution import RangeTree, integers, positions_in, take
+from gpuprof.analysis.attribution import Flags, RangeTree, integers, positions_in, take
+from gpuprof.analysis.launches import tree_of
 from gpuprof.analysis.nesting import NONE, Integers, helped_ranges
+from gpuprof.analysis.reduction import Process, Reduction, folded, once
 from gpuprof.store.recording import Part, Recording
 
 OUTSIDE = "(outside any range)"
@@ -13,29 +20,84 @@ Path = tuple[str, ...]
 
 _OWN = ["calls", "host_ns", "self_ns"]
 _WORK = ["self_gpu_ns", "kernel_ns", "kernels"]
+_FIGURES = [*_OWN, *_WORK]
 _LEAST_BACKWARD_SHARE = 0.25
 _STEP_NUMBER = r"[ _#:=-]*\d+$"
 
 
-def range_tree(recording: Recording, per_thread: bool = False) -> pd.DataFrame:
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """A line for each path, with `_OWN` and `_WORK`."""
+
+    paths: list[Path]
+    figures: Integers
+    is_known: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class _Trees:
+    own: _Sums
+    with_operators: _Sums | None
+    """For as long as no process has ranges of its own."""
+
+
+def _trees(process: Process, per_thread: bool = False, own_only: bool = False) -> _Trees:
+    tree = _with_backward_passes(process)
+    is_own = ~tree.is_kind("op")
+    prefix = f"{process.name}, " if per_thread else None
+    own = _sums(process.part, tree, is_own, prefix)
+    return _Trees(own, None if own_only or is_own.any() else _sums(process.part, tree, ~is_own, prefix))
+
+
+def _sums(part: Part, tree: RangeTree, is_shown: Flags, prefix: str | None) -> _Sums:
+    paths: dict[Path, int] = {}
+    pieces = _figures(part, tree, is_shown, paths, prefix)
+    figures, is_known = np.zeros((len(paths), len(_FIGURES)), np.int64), np.zeros((len(paths), len(_FIGURES)), bool)
+    for node, columns in pieces:
+        for name, values in columns.items():
+            np.add.at(figures[:, _FIGURES.index(name)], node, integers(values, 0))
+            is_known[node[values.notna().to_numpy()], _FIGURES.index(name)] = True
+    return _Sums(list(paths), figures, is_known)
+
+
+def _merge_trees(pieces: Sequence[_Trees]) -> _Trees:
+    others = [piece.with_operators for piece in pieces if piece.with_operators]
+    return _Trees(_added([piece.own for piece in pieces]), _added(others) if len(others) == len(pieces) else None)
+
+
+def _added(pieces: Sequence[_Sums]) -> _Sums:
+    paths: dict[Path, int] = {}
+    nodes = [[paths.setdefault(path, len(paths)) for path in piece.paths] for piece in pieces]
+    figures, is_known = np.zeros((len(paths), len(_FIGURES)), np.int64), np.zeros((len(paths), len(_FIGURES)), bool)
+    for piece, node in zip(pieces, nodes, strict=True):
+        figures[node] += piece.figures
+        is_known[node] |= piece.is_known
+    return _Sums(list(paths), figures, is_known)
+
+
+RANGE_TREE = Reduction(_trees, _merge_trees, all_passes=True)
+THREAD_TREE = Reduction(partial(_trees, per_thread=True), _merge_trees, all_passes=True)
+OWN_RANGE_TREE = Reduction(partial(_trees, own_only=True), _merge_trees, all_passes=True)
+"""Never shows operators."""
+
+
+def range_tree(recording: Recording, kind: Reduction[Any] = RANGE_TREE) -> pd.DataFrame:
     """Rows in reading order, each before those under it, and the most GPU time first among siblings.
 
     The roots' `gpu_ns`, like all rows' `self_gpu_ns`, add up to all kernels, copies and fills. Operators count in the
     range around them, unless the program has no ranges of its own.
     """
-    trees = [(part, _with_backward_passes(part)) for part in recording.parts]
-    has_own = any((~tree.is_kind("op")).any() for _, tree in trees)
-    paths: dict[Path, int] = {}
-    pieces = []
-    for part, tree in trees:
-        is_shown = ~tree.is_kind("op") | (not has_own)
-        prefix = None if not per_thread else f"{part.process}, " if len(trees) > 1 else ""
-        pieces += _figures(part, tree, is_shown, paths, prefix)
-    if not any(len(piece) for piece in pieces):
-        pieces = [pd.DataFrame({"node": np.empty(0, np.int64)})]
-    figures = pd.concat(pieces).reindex(columns=["node", *_OWN, *_WORK]).astype("Int64")
-    rows = figures.groupby("node").sum(min_count=1).reindex(range(len(paths))).reset_index(drop=True)
-    return _finished(rows, paths, per_thread)
+    trees = folded(recording, kind)
+    per_thread = kind is THREAD_TREE
+    sums = trees.with_operators or trees.own
+    paths = sums.paths
+    if per_thread and len(recording.parts) == 1:
+        paths = [(root.removeprefix(f"{recording.parts[0].process}, "), *below) for root, *below in paths]
+    rows = {
+        name: pd.arrays.IntegerArray(sums.figures[:, at].copy(), ~sums.is_known[:, at])
+        for at, name in enumerate(_FIGURES)
+    }
+    return _finished(pd.DataFrame(rows), {path: number for number, path in enumerate(paths)}, per_thread)
 
 
 def sort_tree(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -66,9 +128,10 @@ def largest_first(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     return pd.concat([rows[is_chosen], rows[~is_chosen]], ignore_index=True)
 
 
-def _with_backward_passes(part: Part) -> RangeTree:
+@once
+def _with_backward_passes(process: Process) -> RangeTree:
     """A thread that runs little but backward operators works for the range that is waiting for them."""
-    tree = RangeTree.of(part)
+    part, tree = process.part, tree_of(process)
     is_root, threads = tree.parent == NONE, integers(part.frame("ranges", ["thread"])["thread"])
     is_backward = tree.ranges["is_backward"].astype("boolean").to_numpy(bool, na_value=False)
     shares = pd.Series(is_backward[is_root]).groupby(threads[is_root]).mean()
@@ -80,23 +143,32 @@ def _with_backward_passes(part: Part) -> RangeTree:
 
 def _figures(
     part: Part, tree: RangeTree, is_shown: np.ndarray, paths: dict[Path, int], prefix: str | None
-) -> list[pd.DataFrame]:
+) -> list[tuple[Integers, dict[str, pd.Series]]]:
+    """The row of each range and piece of work, with what it adds to that row."""
     shown = tree.innermost(is_shown)
     parent = take(shown, tree.parent)
     threads = integers(part.frame("ranges", ["thread"])["thread"])
     node = _nodes(tree, is_shown, parent, threads, paths, prefix)
     host, own = _host_times(part, tree, np.where(is_shown, parent, NONE))
-    pieces = [pd.DataFrame({"node": node, "calls": 1, "host_ns": host, "self_ns": own})[node != NONE]]
+    is_row = node != NONE
+    pieces = [
+        (node[is_row], {"calls": pd.Series(1, range(is_row.sum())), "host_ns": host[is_row], "self_ns": own[is_row]})
+    ]
     for table, time in (("kernels", "duration_ns"), ("transfers", "duration_ns"), ("kernel_totals", "total_ns")):
+        if table not in part.tables:
+            continue
         work = part.frame(table, ["range_id", time, "calls"])
         owner = take(node, take(shown, positions_in(tree.ranges["range_id"], work["range_id"])))
         if (owner == NONE).any():
             owner = np.where(owner == NONE, paths.setdefault((OUTSIDE,), len(paths)), owner)
-        piece = pd.DataFrame({"node": owner, "self_gpu_ns": work[time]})
+        columns = {"self_gpu_ns": work[time]}
         if table != "transfers":
-            piece = piece.assign(kernel_ns=work[time], kernels=1 if table == "kernels" else work["calls"])
-        pieces.append(piece)
-    return [piece.astype("Int64").groupby("node", as_index=False).sum(min_count=1) for piece in pieces if len(piece)]
+            columns |= {
+                "kernel_ns": work[time],
+                "kernels": pd.Series(1, work.index) if table == "kernels" else work["calls"],
+            }
+        pieces.append((owner, columns))
+    return pieces
 
 
 def _nodes(

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.attribution import integers, positions_in, take
-from gpuprof.analysis.hardware import main_soc
-from gpuprof.analysis.launches import first_pass
+from gpuprof.analysis.hardware import soc_of
+from gpuprof.analysis.listed import Listed, merge_listed
 from gpuprof.analysis.nesting import NONE, Integers
 from gpuprof.analysis.peaks import peak_rates
+from gpuprof.analysis.reduction import Process, Reduction, folded
 from gpuprof.soc import Soc
 from gpuprof.store.recording import Part, Recording
 
@@ -39,14 +41,27 @@ class RegionFigures:
     segments: pd.DataFrame
     kernels: pd.DataFrame
     soc: Soc | None
+    omission: str = ""
+    """Says so, if only some processes are listed."""
+
+
+def _digest(process: Process, only_index: int | None = None) -> Listed[RegionFigures]:
+    if "regions" not in process.part.tables:
+        return Listed()
+    found = RegionFigures(*_figures(process.part, soc_of(process), only_index), soc_of(process))
+    return Listed.of(found, len(found.regions) + len(found.segments) + len(found.kernels))
+
+
+REGIONS = Reduction(_digest, merge_listed, table="regions")
 
 
 def region_figures(recording: Recording, only_index: int | None = None) -> RegionFigures:
-    parts = [part for part in first_pass(recording) if "regions" in part.tables] or [Part("main", {})]
-    socs = [main_soc(recording.with_parts([part])) for part in parts]
-    tables = zip(*(_figures(part, soc, only_index) for part, soc in zip(parts, socs, strict=True)), strict=True)
+    one = Reduction(partial(_digest, only_index=only_index), merge_listed)
+    listed = folded(recording, REGIONS if only_index is None else one)
+    found = listed.items or [RegionFigures(*_figures(Part("main", {}), None, only_index), None)]
+    tables = zip(*((each.regions, each.segments, each.kernels) for each in found), strict=True)
     regions, segments, kernels = (pd.concat(frames, ignore_index=True) for frames in tables)
-    return RegionFigures(regions, segments, kernels, socs[0])
+    return RegionFigures(regions, segments, kernels, found[0].soc, listed.omission)
 
 
 def _figures(part: Part, soc: Soc | None, only_index: int | None) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:

@@ -1,17 +1,22 @@
 """The filters that every reading command shares."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuprof.analysis.reduction import Process, Reducible, Reduction, summed
 from gpuprof.errors import Error
+from gpuprof.store.deferred import defer, opened, stored
 from gpuprof.store.items import Note
 from gpuprof.store.recording import Part, Recording
 
 _WORK_TABLES = ("kernels", "kernel_totals", "transfers")
 _SAMPLE_TABLES = ("pc_samples", "unit_samples", "phase_samples")
+_BLURRED = "Continuous samples belong to no launch, so a kernel's stalls also cover its launches that the filters hid."
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,15 @@ class Selection:
 
 def select(recording: Recording, selection: Selection) -> Recording:
     """Keep the GPU work that matches, with its counters and samples, and note how much was hidden."""
+    if (later := select_later(recording, selection)) is recording:
+        return recording
+    selected = later.with_parts(map(opened, later.parts))
+    counts = summed([(0, 0, 0), *map(_effect, recording.parts, selected.parts)])
+    return replace(Reducible.of(_noted(counts, selected)), standing=())
+
+
+def select_later(recording: Recording, selection: Selection) -> Recording:
+    """`select`, for each part where it is reduced. The note comes with that."""
     if selection == Selection():
         return recording
     if selection.to_ns is not None and selection.to_ns <= (selection.from_ns or 0):
@@ -38,10 +52,14 @@ def select(recording: Recording, selection: Selection) -> Recording:
             f"the kernel filter {selection.kernel!r} is not a regular expression ({fault}). "
             "Put a backslash before brackets that are part of the name."
         ) from None
-    selected = recording.with_parts(_select_part(part, selection, pattern) for part in recording.parts)
-    selected = replace(selected, is_partial=recording.is_partial or replace(selection, devices=()) != Selection())
-    before, after = _launch_count(recording), _launch_count(selected)
-    return selected.with_remarks(Note(f"The filters keep {after:,} of {before:,} kernel launches."))
+    apply = partial(_select_part, selection=selection, pattern=pattern)
+    changed = {*_WORK_TABLES, *_SAMPLE_TABLES, "counters", "ranges"}
+    return replace(
+        Reducible.of(recording),
+        parts=tuple(defer(part, apply, [name for name in part.tables if name in changed]) for part in recording.parts),
+        is_partial=recording.is_partial or replace(selection, devices=()) != Selection(),
+        standing=(_KEPT,),
+    )
 
 
 def _select_part(part: Part, selection: Selection, pattern: re.Pattern[str] | None) -> Part:
@@ -72,6 +90,10 @@ def _select_part(part: Part, selection: Selection, pattern: re.Pattern[str] | No
             named = _matching(functions, pattern, ["name"])["raw_name"].unique().to_pylist()
             by_function = _matching(rows.filter(loose), pattern, ["function"], named)
             rows = pa.concat_tables([rows.filter(pc.invert(loose)), by_function])
+        if name in _SAMPLE_TABLES and "kernels" in kept:
+            hidden = _functions(part.table("kernels", ["raw_name"])).keys() - _functions(kept["kernels"]).keys()
+            is_hidden = pc.is_in(rows["function"], pa.array(sorted(hidden), pa.string()))
+            rows = rows.filter(pc.invert(pc.and_(rows["kernel_id"].is_null(), is_hidden)))
         kept[name] = rows
     if window and "ranges" in part.tables:
         kept["ranges"] = _without_steps_outside(part.table("ranges"), window)
@@ -114,6 +136,36 @@ def _without_steps_outside(ranges: pa.Table, window: tuple[int, int]) -> pa.Tabl
     return ranges.set_column(ranges.schema.get_field_index("kind"), "kind", demoted)
 
 
-def _launch_count(recording: Recording) -> int:
-    totals = pc.sum(recording.table("kernel_totals", ["calls"])["calls"]).as_py() or 0
-    return len(recording.table("kernels", ["kernel_id"])) + int(totals)
+def _launch_count(part: Part) -> int:
+    totals = pc.sum(part.table("kernel_totals", ["calls"])["calls"]).as_py() or 0
+    return len(part.table("kernels", ["kernel_id"])) + int(totals)
+
+
+def _functions(kernels: pa.Table) -> Counter[str]:
+    counts = kernels["raw_name"].cast(pa.string()).drop_null().value_counts().to_pylist()
+    return Counter({count["values"]: count["counts"] for count in counts})
+
+
+def _effect(before: Part, after: Part) -> tuple[int, ...]:
+    """The launches before and after, and how many functions keep samples that their hidden launches had a share in."""
+    loose: set[str] = set()
+    for name in filter(after.tables.__contains__, _SAMPLE_TABLES):
+        rows = after.table(name, ["kernel_id", "function"])
+        loose.update(rows["function"].filter(rows["kernel_id"].is_null()).unique().to_pylist())
+    if loose:
+        all_launches, kept = (_functions(each.table("kernels", ["raw_name"])) for each in (before, after))
+        loose &= (all_launches - kept).keys()
+    return _launch_count(before), _launch_count(after), len(loose)
+
+
+def _digest(process: Process) -> tuple[int, ...]:
+    return _effect(opened(stored(process.source)), process.part)
+
+
+def _noted(counts: tuple[int, ...], recording: Recording) -> Recording:
+    before, after, blurred = counts
+    notes = [f"The filters keep {after:,} of {before:,} kernel launches.", *[_BLURRED] * bool(blurred)]
+    return recording.with_remarks(*(note for note in map(Note, notes) if note not in recording.notes))
+
+
+_KEPT = Reduction(_digest, summed, all_passes=True, amend=_noted)

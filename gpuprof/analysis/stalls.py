@@ -1,9 +1,13 @@
 """PC samples by kernel, reason and place in the code, for any vendor."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuprof.analysis.reduction import Process, Reduction, folded
 from gpuprof.schema.names import readable_name
 from gpuprof.soc.stalls import STALL_REASONS
 from gpuprof.store.frames import to_frame
@@ -14,13 +18,32 @@ TOP_REASONS = 5
 INSTRUCTION_KEYS = ["name", "module", "function", "pc_offset", "pc", "instruction", "source_file", "source_line"]
 LINE_KEYS = ["name", "source_file", "source_line"]
 _TEXTS = ("module", "function", "reason", "native_reason", "instruction", "source_file")
+_AMOUNTS = ("samples", "latency_samples")
 _NUMBERS = {"pc_offset": pa.int64(), "pc": pa.uint64(), "source_line": pa.int64(), "samples": pa.int64()}
+
+
+def _digest(process: Process) -> pa.Table:
+    return _named(process.part if "pc_samples" in process.part.tables else Part("", {}))
+
+
+def _merge(pieces: Sequence[pa.Table]) -> pa.Table:
+    """Processes that ran the same code share its rows."""
+    rows = pa.concat_tables(pieces).unify_dictionaries().combine_chunks()
+    keys = [name for name in rows.column_names if name not in _AMOUNTS]
+    numbered = rows.append_column("position", pa.array(np.arange(len(rows))))
+    sums = numbered.group_by(keys, use_threads=False).aggregate(
+        [*((name, "sum") for name in _AMOUNTS), ("position", "min")]
+    )
+    sums = sums.sort_by("position_min")
+    return sums.select([*keys, *(f"{name}_sum" for name in _AMOUNTS)]).rename_columns([*keys, *_AMOUNTS])
+
+
+SAMPLES = Reduction(_digest, _merge, all_passes=True, table="pc_samples")
 
 
 def named_samples(recording: Recording) -> pd.DataFrame:
     """The samples of all processes, each with its kernel's `name` as in `kernels`."""
-    parts = [part for part in recording.parts if "pc_samples" in part.tables] or [Part("", {})]
-    samples = to_frame(pa.concat_tables(map(_named, parts)).unify_dictionaries())
+    samples = to_frame(folded(recording, SAMPLES).unify_dictionaries())
     return samples[samples["samples"] > 0]
 
 

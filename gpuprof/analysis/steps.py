@@ -5,16 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.attribution import Flags, integers
 from gpuprof.analysis.categories import COLLECTIVE, COPY, matches, pattern
+from gpuprof.analysis.gaps import watched
+from gpuprof.analysis.hardware import main_soc
 from gpuprof.analysis.intervals import Integers, union
-from gpuprof.analysis.launches import Launches
+from gpuprof.analysis.launches import Launches, launches_in
 from gpuprof.analysis.nesting import NONE
+from gpuprof.analysis.reduction import Process, Reduction, folded, joined, once, process_named
 from gpuprof.analysis.results import TimeSplit
+from gpuprof.store.recording import Recording
 
 _TIMING = ["start", "duration", "is_timed", "has_launch", "launch_start", "launch_end", "is_replayed"]
 _LEAST_TIMED_SHARE = 0.9
@@ -114,9 +119,8 @@ class Timeline:
 
     @property
     def span(self) -> Windows:
-        """From the first work to the last."""
-        start, end = self.work["start"].to_numpy(), self.work["end"].to_numpy()
-        return Windows(start[:1], np.maximum.accumulate(end)[-1:])
+        """From the first work to the last, less the time that was not recorded."""
+        return Windows(*watched(self.work["start"].to_numpy(), self.work["end"].to_numpy(), self.launches.gaps))
 
     def busy_ns(self, windows: Windows, chosen: Flags | slice = slice(None)) -> int:
         start, end = self.work["start"].to_numpy(), self.work["end"].to_numpy()
@@ -176,27 +180,63 @@ class Timeline:
         return np.asarray(so_far[np.searchsorted(end, until, "right")] - so_far[np.searchsorted(end, after)])
 
 
-def timelines(processes: Sequence[Launches]) -> list[Timeline]:
-    """One for each process and GPU, the one with the most computing first.
+@once
+def timelines_in(process: Process) -> list[Timeline]:
+    """One for each of its GPUs, and always at least one."""
+    launches = launches_in(process)
+    work = launches.kernels if len(launches.kernels) else launches.transfers
+    devices = [device for device in np.unique(work["device"]).tolist() if device != NONE]
+    return [Timeline(launches.on_device(device), device) for device in devices] or [Timeline(launches, None)]
+
+
+class Weight(NamedTuple):
+    computing_ns: int
+    kernels: int
+    transfers: int
+    steps: int
+
+
+class Outline(NamedTuple):
+    """The little that is kept of every timeline."""
+
+    process: str
+    device: int | None
+    weight: Weight
+    mean_step_ns: float | None
+
+
+def _outlines(process: Process) -> list[Outline]:
+    return [
+        Outline(process.name, each.device, weight(each), float(each.steps.lengths.mean()) if len(each.steps) else None)
+        for each in timelines_in(process)
+    ]
+
+
+OUTLINES = Reduction(_outlines, joined)
+
+
+def outlines(recording: Recording) -> list[Outline]:
+    """One for each process and GPU that ran kernels, the one with the most computing first.
 
     That one sets the pace: the others' collectives are long because they wait for it.
     """
-    found = []
-    for launches in processes:
-        work = launches.kernels if len(launches.kernels) else launches.transfers
-        devices = [device for device in np.unique(work["device"]).tolist() if device != NONE]
-        if len(devices) > 1:
-            found += [Timeline(launches.on_device(device), device) for device in devices]
-        else:
-            found.append(Timeline(launches.on_device(devices[0]), devices[0]) if devices else Timeline(launches, None))
-    found.sort(key=_weight, reverse=True)
-    return [timeline for timeline in found if len(timeline.launches.kernels)] or found[:1]
+    found = sorted(folded(recording, OUTLINES), key=lambda each: each.weight, reverse=True)
+    return [each for each in found if each.weight.kernels] or found[:1]
 
 
-def _weight(timeline: Timeline) -> tuple[int, int, int, int]:
+def main_timeline(recording: Recording) -> Timeline:
+    """The first of `outlines`, in full."""
+    main = outlines(recording)[0]
+    found = next(each for each in timelines_in(process_named(recording, main.process)) if each.device == main.device)
+    if found.launches.soc is None and (soc := main_soc(recording)):
+        return Timeline(replace(found.launches, soc=soc), found.device)
+    return found
+
+
+def weight(timeline: Timeline) -> Weight:
     kernels = timeline.launches.kernels
     computing = int(kernels["duration"][kernels["category"] != COLLECTIVE].sum())
-    return (
+    return Weight(
         computing,
         len(kernels),
         len(timeline.launches.transfers),

@@ -1,16 +1,18 @@
 """Where the GPU time went, by kernel name and by kind of transfer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuprof.analysis.durations import PERCENTILES, Durations, merge_durations
+from gpuprof.analysis.gaps import unrecorded, watched
 from gpuprof.analysis.intervals import covered_ns, spans
+from gpuprof.analysis.reduction import Process, Reduction, folded, stacked, summed
 from gpuprof.store.recording import Recording
 
-PERCENTILES = {"p50_ns": 50, "p90_ns": 90, "p99_ns": 99}
 STATISTICS = ("calls", "total_ns", "mean_ns", "min_ns", "max_ns", *PERCENTILES, "share")
 
 
@@ -25,75 +27,97 @@ class Activity:
     gpus: int
 
 
+@dataclass(frozen=True, eq=False)
+class _Kernels:
+    durations: Durations
+    totals: pd.DataFrame | None
+    """From `kernel_totals`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Transfers:
+    durations: Durations
+    sizes: dict[str, int | None]
+
+
+def _kernels(process: Process) -> _Kernels:
+    kernels, totals = process.part.frame("kernels", ["name", "duration_ns"]), None
+    if "kernel_totals" in process.part.tables:
+        totals = process.part.frame("kernel_totals", ["name", "calls", "total_ns", "min_ns", "max_ns"])
+        totals = totals.assign(name=totals["name"].astype("string"))
+        totals["timed"] = totals["calls"].where(totals["total_ns"].notna(), 0)
+    return _Kernels(Durations.of(kernels["name"], kernels["duration_ns"]), totals)
+
+
+def _merge_kernels(pieces: Sequence[_Kernels]) -> _Kernels:
+    totals = [piece.totals for piece in pieces if piece.totals is not None]
+    durations = merge_durations([piece.durations for piece in pieces])
+    return _Kernels(durations, _combine(stacked(totals)) if totals else None)
+
+
+def _transfers(process: Process) -> _Transfers:
+    rows = process.part.frame("transfers", ["kind", "direction", "size_bytes", "duration_ns"])
+    direction = (" " + rows["direction"].astype("string")).fillna("")
+    name = (rows["kind"].astype("string") + direction).astype("category")
+    sizes = rows["size_bytes"].groupby(name, observed=True)
+    known = sizes.sum().where(sizes.count() == sizes.size())
+    return _Transfers(Durations.of(name, rows["duration_ns"]), known.to_dict())
+
+
+def _merge_transfers(pieces: Sequence[_Transfers]) -> _Transfers:
+    sizes: dict[str, int | None] = {}
+    for name, size in (item for piece in pieces for item in piece.sizes.items()):
+        so_far = sizes.get(name, 0)
+        sizes[name] = None if size is None or so_far is None else so_far + size
+    return _Transfers(merge_durations([piece.durations for piece in pieces]), sizes)
+
+
+def _activity(process: Process) -> tuple[int, ...]:
+    busy = span = gpus = 0
+    columns = ["device", "start_ns", "duration_ns"]
+    work = pa.concat_tables(process.part.table(name, columns) for name in ("kernels", "transfers"))
+    device = work["device"].fill_null(-1)
+    for number in device.unique().to_pylist():
+        start, end = spans(work.filter(pc.equal(device, number)))
+        if len(start):
+            busy += covered_ns(start, end)
+            since, until = watched(start, end, unrecorded(process.part))
+            span += int((until - since).sum())
+            gpus += 1
+    return busy, span, gpus
+
+
+KERNEL_TIMES = Reduction(_kernels, _merge_kernels, all_passes=True)
+TRANSFER_TIMES = Reduction(_transfers, _merge_transfers, all_passes=True)
+ACTIVITY = Reduction(_activity, summed, all_passes=True)
+
+
 def kernel_summary(recording: Recording) -> pd.DataFrame:
     """One row per kernel name, largest total first. Percentiles are by nearest rank.
 
     Launches with unusable times count in `calls` and in no duration.
     """
-    kernels = recording.frame("kernels", ["name", "duration_ns"])
-    summary = duration_statistics(kernels["name"], kernels["duration_ns"])
-    totals = recording.frame("kernel_totals", ["name", "calls", "total_ns", "min_ns", "max_ns"])
-    if len(totals):
-        totals = totals.assign(name=totals["name"].astype("string"))
-        totals["timed"] = totals["calls"].where(totals["total_ns"].notna(), 0)
-        summary = _combine(pd.concat([summary, totals], ignore_index=True))
+    found = folded(recording, KERNEL_TIMES)
+    summary = found.durations.statistics()
+    if found.totals is not None and len(found.totals):
+        summary = _combine(pd.concat([summary, found.totals], ignore_index=True))
     return _finish(summary)
 
 
 def transfer_summary(recording: Recording) -> pd.DataFrame:
     """One row per kind and direction, with `size_bytes` where every row of it has a size."""
-    rows = recording.frame("transfers", ["kind", "direction", "size_bytes", "duration_ns"])
-    direction = (" " + rows["direction"].astype("string")).fillna("")
-    name = (rows["kind"].astype("string") + direction).astype("category")
-    sizes = rows["size_bytes"].groupby(name, observed=True)
-    known = sizes.sum().where(sizes.count() == sizes.size())
-    summary = _finish(duration_statistics(name, rows["duration_ns"]))
-    return summary.assign(size_bytes=summary["name"].map(known).astype("Int64"))
+    found = folded(recording, TRANSFER_TIMES)
+    summary = _finish(found.durations.statistics())
+    return summary.assign(size_bytes=pd.array([found.sizes[name] for name in summary["name"]], "Int64"))
 
 
-def duration_statistics(name: pd.Series, duration: pd.Series) -> pd.DataFrame:
-    """Per categorical `name`: calls, timed (calls with a duration), total, min, max and percentiles."""
-    groups = len(name.cat.categories)
-    codes = name.cat.codes.to_numpy()
-    has_time = duration.notna().to_numpy()
-    timed_codes, times = codes[has_time], duration.to_numpy(np.int64, na_value=0)[has_time]
-    times = np.append(times[np.lexsort((times, timed_codes))], 0)
-    timed = np.bincount(timed_codes, minlength=groups)
-    first = np.cumsum(timed) - timed
-    running = np.concatenate([[0], np.cumsum(times)])
-
-    def where_timed(values: np.ndarray) -> pd.arrays.IntegerArray:
-        return pd.arrays.IntegerArray(values, timed == 0)
-
-    def at_percent(percent: int) -> pd.arrays.IntegerArray:
-        return where_timed(times[first + np.maximum(-(-timed * percent // 100) - 1, 0)])
-
-    frame = pd.DataFrame(
-        {
-            "name": pd.array(name.cat.categories, "string"),
-            "calls": pd.array(np.bincount(codes, minlength=groups), "Int64"),
-            "timed": pd.array(timed, "Int64"),
-            "total_ns": where_timed(running[first + timed] - running[first]),
-            "min_ns": at_percent(0),
-            "max_ns": at_percent(100),
-            **{column: at_percent(percent) for column, percent in PERCENTILES.items()},
-        }
-    )
-    return frame[frame["calls"] > 0]
+def percentile_error(recording: Recording) -> float:
+    """The most by which a percentile of those two can be off, as a share of it."""
+    return max(folded(recording, KERNEL_TIMES).durations.error, folded(recording, TRANSFER_TIMES).durations.error)
 
 
 def activity(recording: Recording) -> Activity:
-    busy = span = gpus = 0
-    for part in recording.parts:
-        columns = ["device", "start_ns", "duration_ns"]
-        work = pa.concat_tables(part.table(name, columns) for name in ("kernels", "transfers"))
-        device = work["device"].fill_null(-1)
-        for number in device.unique().to_pylist():
-            start, end = spans(work.filter(pc.equal(device, number)))
-            if len(start):
-                busy += covered_ns(start, end)
-                span += int(end.max() - start.min())
-                gpus += 1
+    busy, span, gpus = folded(recording, ACTIVITY)
     return Activity(busy, span, gpus) if gpus else Activity(None, None, 0)
 
 
@@ -104,7 +128,7 @@ def _combine(rows: pd.DataFrame) -> pd.DataFrame:
     combined = groups[["calls", "timed", "total_ns"]].sum(min_count=1)
     combined["min_ns"] = groups["min_ns"].min().where(groups["min_ns"].count() == size)
     combined["max_ns"] = groups["max_ns"].max().where(groups["max_ns"].count() == size)
-    for column in PERCENTILES:
+    for column in rows.columns.intersection(list(PERCENTILES)):
         combined[column] = groups[column].first().where(size == 1)
     return combined.reset_index()
 

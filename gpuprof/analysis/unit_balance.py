@@ -9,12 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gpuprof.analysis.reduction import readable
 from gpuprof.schema.names import readable_name
 from gpuprof.store.recording import Recording
 
 WORK = ["process", "sampler", "function", "kernel_id", "time_ns"]
 """What tells one launch, or one sum of a function's launches, from the next."""
 UNNAMED = "(all work)"
+UNITS_ARE_READABLE = readable("unit_samples", "phase_samples", "pc_samples", "kernels", given="unit_samples")
 
 _GRID = ["grid_x", "grid_y", "grid_z"]
 # Counts differ by one through rounding alone, and sums over launches by about their square root.

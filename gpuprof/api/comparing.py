@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from gpuprof.analysis.reduction import with_workers
+from gpuprof.analysis.workers import Workers
 from gpuprof.api.loading import load
 from gpuprof.api.profile import Profile
 from gpuprof.comparison.pairing import compare_recordings
@@ -68,13 +70,24 @@ class Comparison:
         return fragment(comparison_view(self._result, top=_SHOWN_ROWS))
 
 
-def compare(baseline: Input, *candidates: Input) -> Comparison:
-    """Say why the same work takes longer in one profile than in another. Each is a `Profile` or a path."""
+def compare(
+    baseline: Input, *candidates: Input, workers: int | None = None, scheduler: str | None = None
+) -> Comparison:
+    """Say why the same work takes longer in one profile than in another. Each is a `Profile` or a path.
+
+    `workers` and `scheduler` are those of `load`. Where neither is given, a `Profile` keeps its own.
+    """
+    chosen = Workers(workers, scheduler)
     inputs = [baseline, *candidates]
     for each in inputs:
         if not isinstance(each, Profile | str | os.PathLike):
             raise Error(f"cannot compare a {type(each).__name__}. Give profiles or paths, one for each argument.")
-    first, *others = ((each if isinstance(each, Profile) else load(each))._recording for each in inputs)
+    profiles = (
+        each if isinstance(each, Profile) else load(each, workers=workers, scheduler=scheduler) for each in inputs
+    )
+    first, *others = (
+        each._recording if chosen == Workers() else with_workers(each._recording, chosen) for each in profiles
+    )
     paths = [Path(each) for each in inputs if not isinstance(each, Profile)]
     return Comparison(compare_recordings(first, others, path_names(paths) if len(paths) == len(inputs) else None))
 

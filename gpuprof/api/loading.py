@@ -7,6 +7,8 @@ from typing import Literal
 
 from gpuprof.analysis.hardware import name_socs
 from gpuprof.analysis.nesting import link_allocations, link_ranges
+from gpuprof.analysis.reduction import with_workers
+from gpuprof.analysis.workers import Workers
 from gpuprof.api.importing import import_recording
 from gpuprof.api.profile import Profile
 from gpuprof.errors import Error
@@ -20,14 +22,23 @@ Join = Literal["grid", "kernel"]
 
 
 def load(
-    path: str | os.PathLike[str], *, reader: str | None = None, soc: str | None = None, join: Join = "grid"
+    path: str | os.PathLike[str],
+    *,
+    reader: str | None = None,
+    soc: str | None = None,
+    join: Join = "grid",
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Profile:
     """Open a saved profile, or another tool's file or folder. The format is told by content.
 
     `reader` names the format, and `soc` the chip, where the content does not tell or tells wrongly. `join`
     pairs launches across a folder's counter passes: by name and `grid`, or by `kernel` name alone.
+
+    Ranks are analysed one at a time: by this many local `workers` (1 for none besides this process, and by default
+    as many as pay off), or on the Dask cluster whose `scheduler` has this address.
     """
-    return Profile(load_recording(Path(path), reader, soc, join=join))
+    return Profile(load_recording(Path(path), reader, soc, join=join, workers=Workers(workers, scheduler)))
 
 
 def load_recording(
@@ -36,7 +47,9 @@ def load_recording(
     soc: str | None = None,
     on_progress: Callable[[int], None] | None = None,
     join: Join = "grid",
+    workers: Workers | None = None,
 ) -> Recording:
+    workers = workers or Workers()
     if join not in ("grid", "kernel"):
         raise Error(f"join must be 'grid' or 'kernel', not {join!r}.")
     chosen = find_soc(soc, default_registry().socs()) if soc else None
@@ -54,4 +67,4 @@ def load_recording(
             recording = with_spooled(recording, path)
     except OSError as fault:
         raise Error(f"cannot read {fault.filename or path}: {fault.strerror or fault}.") from None
-    return recording.with_parts(name_socs(part, chosen) for part in recording.parts)
+    return with_workers(recording.with_parts(name_socs(part, chosen) for part in recording.parts), workers)

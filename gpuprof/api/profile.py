@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import pandas as pd
 from gpuprof.errors import Error
 from gpuprof.schema import TABLES
 from gpuprof.store.frames import with_plain_text
-from gpuprof.store.items import Info, Loss
+from gpuprof.store.items import Info, Loss, Note
 from gpuprof.store.recording import Recording
+
+log = logging.getLogger("gpuprof")
 
 
 class Profile:
@@ -19,6 +22,7 @@ class Profile:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self._found: list[Loss | Note] = []
         self._frames: dict[str, pd.DataFrame] = {}
 
     @property
@@ -28,12 +32,15 @@ class Profile:
 
     @property
     def losses(self) -> list[Loss]:
-        """What the profile lacks. Each has a `kind`, a `message` and, where it is known, a `count`."""
-        return list(self._recording.losses)
+        """What the profile lacks. Each has a `kind`, a `message` and, where it is known, a `count`.
+
+        Tables are read late, so a rank whose files are damaged is listed once `summary` has met it.
+        """
+        return list(self._recording.with_remarks(*self._found).losses)
 
     @property
     def notes(self) -> list[str]:
-        return [note.message for note in self._recording.notes]
+        return [note.message for note in self._recording.with_remarks(*self._found).notes]
 
     @property
     def tables(self) -> list[str]:
@@ -49,9 +56,16 @@ class Profile:
 
     def summary(self, by: str = "kernel", *, sort: str | None = None) -> pd.DataFrame:
         """Where the time went, largest first: the table that `gpuprof summary --by` prints."""
-        from gpuprof.report.summary import summary_tables
+        from gpuprof.report.summary import percentile_notes, reduce_by, summary_tables
 
-        return summary_tables(self._recording, by, sort)[0].frame
+        reduced = reduce_by(self._recording, by)
+        # A frame cannot say what it lacks.
+        found = [loss for loss in reduced.losses if loss not in self._recording.losses]
+        rounded = percentile_notes(reduced) if by == "kernel" else []
+        for message in (*(loss.message for loss in found), *rounded):
+            log.warning("%s", message)
+        self._found = [*dict.fromkeys([*self._found, *found, *map(Note, rounded)])]
+        return summary_tables(reduced, by, sort)[0].frame
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a `.gpuprof` folder, or a `.zip` of one. Nothing is replaced without `force`."""

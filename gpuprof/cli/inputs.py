@@ -41,6 +41,10 @@ class Inputs:
     streams: tuple[int, ...] = ()
     from_ns: int | None = None
     to_ns: int | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    is_reduced: bool = False
+    """Whether the command takes one rank at a time, so that filters are left to the workers."""
 
     def open_all(self, paths: list[Path]) -> list[Recording]:
         """One `--soc` goes for every input; several go to the inputs in order, with `auto` to skip one."""
@@ -53,18 +57,21 @@ class Inputs:
         return self.open_all([path])[0]
 
     def _open(self, path: Path, soc: str | None) -> Recording:
-        from gpuprof.analysis.selection import Selection, select
+        from gpuprof.analysis.selection import Selection, select, select_later
+        from gpuprof.analysis.workers import Workers
         from gpuprof.api.loading import load_recording
         from gpuprof.plugins import Source
 
+        workers = Workers(self.workers, self.scheduler, functools.partial(progress_bar, f"Analysing {path.name}"))
         size = sum(file.path.stat().st_size for file in Source(path).files) if path.exists() else 0
         if size < _LONG_LOAD_BYTES:
-            recording = load_recording(path, self.reader, soc, join=self.join)
+            recording = load_recording(path, self.reader, soc, None, self.join, workers)
         else:
             with progress_bar(f"Reading {path.name}", size) as advance:
-                recording = load_recording(path, self.reader, soc, advance, self.join)
+                recording = load_recording(path, self.reader, soc, advance, self.join, workers)
         log.debug("read %s as %s: %d processes", path, recording.info.backend, len(recording.parts))
-        return select(recording, Selection(self.kernel, self.devices, self.streams, self.from_ns, self.to_ns))
+        selection = Selection(self.kernel, self.devices, self.streams, self.from_ns, self.to_ns)
+        return (select_later if self.is_reduced else select)(recording, selection)
 
 
 _OPTIONS = (
@@ -111,15 +118,31 @@ _OPTIONS = (
 )
 
 
-def input_options(command: Callable[..., Any]) -> Callable[..., Any]:
+_WORKER_OPTIONS = (
+    click.option(
+        "--workers",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        help="Analyse this many ranks at once on this machine. The default depends on its cores and the input's size.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Analyse the ranks on the Dask cluster with this scheduler."),
+)
+
+
+def input_options(command: Callable[..., Any], is_reduced: bool = False) -> Callable[..., Any]:
     """Add the shared options, and pass them to the command as one `inputs` argument."""
 
     @functools.wraps(command)
     def gathered(**arguments: Any) -> Any:
-        inputs = Inputs(**{field.name: arguments.pop(field.name) for field in fields(Inputs)})
-        return command(inputs=inputs, **arguments)
+        given = {field.name: arguments.pop(field.name) for field in fields(Inputs) if field.name in arguments}
+        return command(inputs=Inputs(**given, is_reduced=is_reduced), **arguments)
 
     decorated: Callable[..., Any] = verbosity_options(gathered)
-    for option in reversed(_OPTIONS):
+    for option in reversed((*_OPTIONS, *(_WORKER_OPTIONS if is_reduced else ()))):
         decorated = option(decorated)
     return decorated
+
+
+def reducing_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`input_options`, for a command that takes one rank at a time."""
+    return input_options(command, is_reduced=True)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gpuprof.analysis.findings import timeline_assumptions
-from gpuprof.analysis.launches import launches_of
+from gpuprof.analysis.census import CENSUS
+from gpuprof.analysis.findings import THROTTLING, timeline_assumptions
 from gpuprof.analysis.peaks import group_work
+from gpuprof.analysis.reduction import Reduction, reduce
 from gpuprof.analysis.results import Finding
-from gpuprof.analysis.steps import Timeline, timelines
+from gpuprof.analysis.stalls import SAMPLES
+from gpuprof.analysis.steps import OUTLINES, Timeline, main_timeline
 from gpuprof.comparison import tables
 from gpuprof.comparison.accounts import BUSY_TIME, STEP_TIME, TOTAL_TIME, account
 from gpuprof.comparison.assumptions import assumptions
@@ -39,26 +42,27 @@ def compare_recordings(
     baseline: Recording,
     candidates: Sequence[Recording],
     names: Sequence[str | None] | None = None,
+    also: Sequence[Reduction[Any]] = (),
 ) -> Result:
-    """`names`, one for each side, tell apart profiles with the same GPU and label."""
+    """`names`, one for each side, tell apart profiles with the same GPU and label. `also` is reduced in passing."""
     if not candidates:
         raise Error("there is nothing to compare the baseline with. Give at least one candidate.")
-    recordings = [baseline, *candidates]
+    needs = (CENSUS, OUTLINES, THROTTLING, SAMPLES, *also)
+    recordings = [reduce(each, *needs) for each in (baseline, *candidates)]
     inputs = list(map(_input, recordings, side_labels(recordings, names or [None] * len(recordings))))
-    return Result(tuple(_pair(_with_like_peaks(inputs[0], candidate)) for candidate in inputs[1:]))
+    return Result(tuple(_pair(_with_like_peaks(inputs[0], candidate, needs)) for candidate in inputs[1:]))
 
 
 def _input(recording: Recording, label: str, *remarks: str) -> _Input:
-    found = timelines(launches_of(recording))
-    return _Input(recording, label, found[0], [*timeline_assumptions(recording, found, label), *remarks])
+    return _Input(recording, label, main_timeline(recording), [*timeline_assumptions(recording, label), *remarks])
 
 
-def _with_like_peaks(baseline: _Input, candidate: _Input) -> tuple[_Input, _Input]:
+def _with_like_peaks(baseline: _Input, candidate: _Input, needs: Sequence[Reduction[Any]]) -> tuple[_Input, _Input]:
     changed = like_for_like([baseline.recording, candidate.recording], [baseline.label, candidate.label])
     if changed is None:
         return baseline, candidate
     (first, second), remark = changed
-    return _input(first, baseline.label), _input(second, candidate.label, remark)
+    return _input(reduce(first, *needs), baseline.label), _input(reduce(second, *needs), candidate.label, remark)
 
 
 def _pair(inputs: Sequence[_Input]) -> Pair:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from gpuprof.analysis.stalls import named_samples
 from gpuprof.soc.metrics import METRICS
 from gpuprof.store.recording import Recording
 
@@ -15,12 +16,15 @@ _AVERAGED_UNITS = ("percent",)
 
 def stall_shares(recordings: Sequence[Recording]) -> pd.DataFrame:
     """Each portable reason's share of a side's PC samples, largest difference first."""
+    none = pd.DataFrame(columns=["reason", "baseline_percent", "candidate_percent"])
+    if not all("pc_samples" in recording.table_names for recording in recordings):
+        return none
     shares = {}
     for side, recording in zip(_SIDES, recordings, strict=True):
-        samples = recording.frame("pc_samples", ["reason", "samples"]).dropna()
+        samples = named_samples(recording)[["reason", "samples"]].dropna()
         counts = samples.groupby("reason", observed=True)["samples"].sum().astype(float)
         if not counts.sum():
-            return pd.DataFrame(columns=["reason", "baseline_percent", "candidate_percent"])
+            return none
         shares[f"{side}_percent"] = (100 * counts / counts.sum()).set_axis(counts.index.astype(object))
     table = pd.DataFrame(shares).fillna(0.0).rename_axis("reason")
     difference = (table["candidate_percent"] - table["baseline_percent"]).abs()

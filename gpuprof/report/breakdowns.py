@@ -3,10 +3,9 @@
 import pandas as pd
 
 from gpuprof.analysis.findings import has_peaks, timeline_assumptions
-from gpuprof.analysis.launches import launches_of
-from gpuprof.analysis.operators import category_totals, operator_tables
+from gpuprof.analysis.operators import CATEGORY_SUMS, OPERATOR_SUMS, category_totals, operator_tables
 from gpuprof.analysis.overview import without_peaks
-from gpuprof.analysis.steps import timelines
+from gpuprof.analysis.steps import OUTLINES, main_timeline
 from gpuprof.analysis.wording import counted
 from gpuprof.report.comparison import work_titles
 from gpuprof.report.view import Field, TableView
@@ -17,6 +16,8 @@ _TIME_FIELDS = (
     Field("total_ns", "Total", "duration"),
     Field("calls", "Calls", "count"),
 )
+OPERATOR_NEEDS = (OUTLINES, OPERATOR_SUMS)
+CATEGORY_NEEDS = (OUTLINES, CATEGORY_SUMS)
 
 
 def by_operator(recording: Recording) -> list[TableView]:
@@ -28,9 +29,8 @@ def by_category(recording: Recording) -> list[TableView]:
 
 
 def operator_table(recording: Recording) -> TableView:
-    processes = launches_of(recording)
-    soc = timelines(processes)[0].launches.soc
-    operators = _with_share(operator_tables(processes, soc)[0].drop(columns="row"))
+    soc = main_timeline(recording).launches.soc
+    operators = _with_share(operator_tables(recording, soc)[0].drop(columns="row"))
     operators["share_of_peak"] = operators.pop("percent_of_peak") / 100
     operators["label"] = work_titles(operators)
     fields = (
@@ -48,15 +48,14 @@ def operator_table(recording: Recording) -> TableView:
 
 
 def category_table(recording: Recording) -> TableView:
-    categories = _with_share(category_totals(launches_of(recording)))
+    categories = _with_share(category_totals(recording))
     categories.insert(0, "name", categories["category"])
     return TableView("categories", "Categories", categories, (*_TIME_FIELDS, Field("name", "Category")))
 
 
 def step_tables(recording: Recording) -> list[TableView]:
     """The time split of one GPU; nothing where there is no timeline, or no GPU work on it."""
-    found = timelines(launches_of(recording))
-    split = found[0].split
+    split = main_timeline(recording).split
     if split is None or not split.busy_ns:
         return []
     parts = pd.DataFrame(split.parts.items(), columns=["part", "time_ns"])
@@ -73,7 +72,7 @@ def step_tables(recording: Recording) -> list[TableView]:
             title,
             parts,
             fields,
-            " ".join(timeline_assumptions(recording, found, "The profile")),
+            " ".join(timeline_assumptions(recording, "The profile")),
         )
     ]
 

@@ -4,6 +4,7 @@ import pandas as pd
 
 from gpuprof.analysis.diagnosis import diagnose
 from gpuprof.analysis.diagnosis.figures import Figures
+from gpuprof.analysis.reduction import MOST_SHOWN
 from gpuprof.report.view import Field, TableView
 
 _ROWS_FOR_A_TRACE = 5
@@ -33,6 +34,8 @@ def is_measured(figures: Figures) -> bool:
 
 def limits(figures: Figures, rows: pd.DataFrame) -> list[str]:
     """What the verdicts rest on, where no next step has said so."""
+    if sum("unit_samples" in part.tables for part in figures.recording.parts) > MOST_SHOWN:
+        return [f"Slow blocks were looked for in the first {MOST_SHOWN} sampled processes only."]
     if is_measured(figures) or rows["next_step"].astype(str).str.contains("--collect counters").any():
         return []
     return [

@@ -1,12 +1,15 @@
 """Memory as tables: by range, by place, and the blocks that were alive at the peak and at exit."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.attribution import Flags
-from gpuprof.analysis.memory import BEFORE, EARLIER, NEVER, NO_RANGE, Place, Usage, by_origin, places
+from gpuprof.analysis.listed import Listed, merge_listed
+from gpuprof.analysis.memory import BEFORE, EARLIER, NEVER, NO_RANGE, Place, Usage, by_origin, places_in
+from gpuprof.analysis.reduction import Process, Reduction, folded
 from gpuprof.errors import Error
 from gpuprof.report.view import Field, TableView
 from gpuprof.store.recording import Recording
@@ -44,57 +47,109 @@ _BLOCK_FIELDS = (
 )
 
 
+@dataclass(frozen=True, eq=False)
+class _Memory:
+    """What the tables need of some processes. Each frame has process, place and device in front."""
+
+    levels: list[pd.DataFrame]
+    origins: Listed[tuple[pd.DataFrame, pd.DataFrame]]
+    """By range, and by operator."""
+    blocks: Listed[tuple[pd.DataFrame, pd.DataFrame]]
+    """Alive at the peak, and at exit."""
+    traits: frozenset[str]
+
+
+def _digest(process: Process) -> _Memory:
+    if not (found := places_in(process)):
+        return _Memory([], Listed(), Listed(), frozenset())
+    totals = [place.total for place in found]
+    ranges, operators = (_stacked((each, by_origin(each, by)) for each in totals) for by in ("range", "operator"))
+    at_peak = _stacked((usage, _blocks(usage, usage.is_alive_at_peak)) for usage in totals)
+    at_exit = _stacked((usage, _blocks(usage, usage.is_alive_at_exit)) for usage in totals)
+    thread = process.part.table("allocations", ["thread"])["thread"]
+    traits = {
+        "operators": any((~usage.blocks["operator"].isin([NO_RANGE, EARLIER])).any() for usage in totals),
+        "threads": thread.null_count < len(thread),
+        "pools in pools": any(len(place.allocators) > 1 for place in found),
+        "host": any(usage.place == "host" for usage in totals),
+        "unknown reserves": any(usage.reserves is None for usage in totals),
+    }
+    return _Memory(
+        [_stacked((usage, _levels(usage)) for place in found for usage in _listed(place))],
+        Listed.of((ranges, operators), len(ranges) + len(operators)),
+        Listed.of((at_peak, at_exit), len(at_peak) + len(at_exit)),
+        frozenset(name for name, holds in traits.items() if holds),
+    )
+
+
+def _merge(pieces: Sequence[_Memory]) -> _Memory:
+    levels = [each for piece in pieces for each in piece.levels]
+    return _Memory(
+        levels and [pd.concat(levels, ignore_index=True)],
+        merge_listed([piece.origins for piece in pieces]),
+        merge_listed([piece.blocks for piece in pieces]),
+        frozenset().union(*(piece.traits for piece in pieces)),
+    )
+
+
+_MEMORY = Reduction(_digest, _merge, table="allocations")
+NEEDS = (_MEMORY,)
+
+
+def has_memory(recording: Recording) -> bool:
+    return "allocations" in recording.table_names and bool(folded(recording, _MEMORY).levels)
+
+
 def memory_tables(recording: Recording) -> list[TableView]:
-    found = places(recording)
-    if not found:
+    if not has_memory(recording):
         raise Error(
             "this profile has no allocations. Record them with `gpuprof run --collect memory`, "
             "or with profile_memory=True in torch.profiler."
         )
-    return place_tables(recording, found)
-
-
-def place_tables(recording: Recording, found: Sequence[Place]) -> list[TableView]:
-    totals = [place.total for place in found]
-    has_operators = any((~usage.blocks["operator"].isin([NO_RANGE, EARLIER])).any() for usage in totals)
+    found = folded(recording, _MEMORY)
+    has_operators = "operators" in found.traits
     block_fields = [field for field in _BLOCK_FIELDS if has_operators or field.key != "operator"]
-    ranges = _stacked(found, ((usage, by_origin(usage)) for usage in totals))
-    at_peak = _stacked(found, ((usage, _blocks(usage, usage.is_alive_at_peak)) for usage in totals))
-    at_exit = _stacked(found, ((usage, _blocks(usage, usage.is_alive_at_exit)) for usage in totals))
+    ranges, operators = (_named(frames, found) for frames in zip(*found.origins.items, strict=True))
+    at_peak, at_exit = (_named(frames, found) for frames in zip(*found.blocks.items, strict=True))
     by_range = (*_ORIGIN_FIELDS, Field("range", "Range"))
     tables = [
-        TableView("ranges", "Memory by range", ranges, by_range, " ".join(_range_caveats(recording))),
-        level_table(recording, found),
-        TableView("alive_at_peak", "Alive at the peak", at_peak, block_fields),
-        TableView("alive_at_exit", "Alive at exit", at_exit, block_fields[:-1]),
+        TableView("ranges", "Memory by range", ranges, by_range, " ".join(_range_caveats(recording, found))),
+        level_table(recording),
+        TableView("alive_at_peak", "Alive at the peak", at_peak, block_fields, found.blocks.omission),
+        TableView("alive_at_exit", "Alive at exit", at_exit, block_fields[:-1], found.blocks.omission),
     ]
     if has_operators:
-        operators = _stacked(found, ((usage, by_origin(usage, "operator")) for usage in totals))
         operators["operator"] = operators["operator"].replace(NO_RANGE, "(no operator)")
         by_operator = (*_ORIGIN_FIELDS, Field("operator", "Operator"))
-        tables.insert(2, TableView("operators", "Memory by operator", operators, by_operator))
+        tables.insert(2, TableView("operators", "Memory by operator", operators, by_operator, found.origins.omission))
     return tables
 
 
-def level_table(recording: Recording, found: Sequence[Place]) -> TableView:
-    levels = _stacked(found, ((usage, _levels(usage)) for place in found for usage in _listed(place)))
-    return TableView("places", "Memory by place", levels, _PLACE_FIELDS, " ".join(_place_caveats(recording, found)))
+def level_table(recording: Recording) -> TableView:
+    found = folded(recording, _MEMORY)
+    caveats = " ".join(_place_caveats(recording, found))
+    return TableView("places", "Memory by place", _named(found.levels, found), _PLACE_FIELDS, caveats)
 
 
-def place_name(usage: Usage, found: Sequence[Place]) -> str:
+def place_name(usage: Usage, with_process: bool = False) -> str:
     name = usage.place if usage.device is None else f"{usage.place} {usage.device}"
-    return name if len({place.total.process for place in found}) == 1 else f"{usage.process} {name}"
+    return f"{usage.process} {name}" if with_process else name
+
+
+def _named(frames: Sequence[pd.DataFrame], found: _Memory) -> pd.DataFrame:
+    rows = pd.concat(frames, ignore_index=True)
+    return rows if found.origins.processes == 1 else rows.assign(where=rows["process"] + " " + rows["where"])
 
 
 def _listed(place: Place) -> list[Usage]:
     return [place.total, *place.allocators] if len(place.allocators) > 1 else place.allocators
 
 
-def _stacked(found: Sequence[Place], pieces: Iterable[tuple[Usage, pd.DataFrame]]) -> pd.DataFrame:
+def _stacked(pieces: Iterable[tuple[Usage, pd.DataFrame]]) -> pd.DataFrame:
     frames = []
     for usage, frame in pieces:
         where = {"process": usage.process, "place": usage.place, "device": usage.device}
-        named = frame.assign(**where, where=place_name(usage, found)).astype({"device": "Int64"})
+        named = frame.assign(**where, where=place_name(usage)).astype({"device": "Int64"})
         frames.append(named[[*where, *frame.columns, "where"]])
     return pd.concat(frames, ignore_index=True)
 
@@ -131,19 +186,20 @@ def _blocks(usage: Usage, chosen: Flags) -> pd.DataFrame:
     )
 
 
-def _range_caveats(recording: Recording) -> Iterator[str]:
+def _range_caveats(recording: Recording, found: _Memory) -> Iterator[str]:
     yield "A free counts in the range where it happened; bytes alive count in the range that allocated them."
-    thread = recording.table("allocations", ["thread"])["thread"]
-    if thread.null_count == len(thread) and "ranges" in recording.table_names:
+    if "threads" not in found.traits and "ranges" in recording.table_names:
         yield "This source does not say which thread allocated, so blocks are tied to ranges by their times alone."
+    if found.origins.omission:
+        yield found.origins.omission
 
 
-def _place_caveats(recording: Recording, found: Sequence[Place]) -> Iterator[str]:
+def _place_caveats(recording: Recording, found: _Memory) -> Iterator[str]:
     if "memory" not in recording.info.collect:
         yield "Memory that was allocated before this trace began, and never freed in it, may be missing."
-    if any(len(place.allocators) > 1 for place in found):
+    if "pools in pools" in found.traits:
         yield f'In "{ALL}", memory that one allocator took from another counts once.'
-    if any(place.total.place == "host" for place in found):
+    if "host" in found.traits:
         yield "Host memory is only what frameworks report, not the whole process's."
-    if any(place.total.reserves is None for place in found):
+    if "unknown reserves" in found.traits:
         yield "Reserved bytes are unknown where a pool does not report them."

@@ -1,8 +1,14 @@
 """The tree of ranges, and the marks, as tables."""
 
-from gpuprof.analysis.ranges import OUTSIDE, range_tree
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from gpuprof.analysis.ranges import OUTSIDE, RANGE_TREE, THREAD_TREE, range_tree
+from gpuprof.analysis.reduction import Process, Reduction, folded, stacked
 from gpuprof.report.view import Field, TableView
-from gpuprof.store.recording import Recording
+from gpuprof.store.recording import Part, Recording
 
 # Dots rather than spaces, which Markdown would drop.
 _INDENT = "· "
@@ -18,16 +24,16 @@ _FIELDS = (
 )
 
 
-def range_tables(recording: Recording, per_thread: bool = False) -> list[TableView]:
-    return [tree_table(recording, per_thread), mark_table(recording)]
+def range_tables(recording: Recording) -> list[TableView]:
+    return [tree_table(recording, RANGE_TREE), mark_table(recording)]
 
 
 def thread_tables(recording: Recording) -> list[TableView]:
-    return range_tables(recording, per_thread=True)
+    return [tree_table(recording, THREAD_TREE), mark_table(recording)]
 
 
-def tree_table(recording: Recording, per_thread: bool = False) -> TableView:
-    tree = range_tree(recording, per_thread)
+def tree_table(recording: Recording, kind: Reduction[Any]) -> TableView:
+    tree = range_tree(recording, kind)
     tree["label"] = tree["depth"].clip(upper=_DEEPEST_INDENT).map(_INDENT.__mul__).astype("string") + tree["name"]
     fields = [field for field in _FIELDS if tree[field.key].notna().any()]
     remark = "GPU and Host include the rows below; Self leaves them out."
@@ -36,8 +42,21 @@ def tree_table(recording: Recording, per_thread: bool = False) -> TableView:
     return TableView("ranges", "Ranges", tree, (*fields, Field("label", "Range")), remark)
 
 
+def _marks(process: Process) -> pd.DataFrame:
+    marks = process.part.frame("marks", ["name", "time_ns"]).astype({"name": "string"})
+    return marks.groupby("name", as_index=False).agg(calls=("time_ns", "size"), first_ns=("time_ns", "min"))
+
+
+def _merge_marks(pieces: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return stacked(pieces).groupby("name", as_index=False).agg({"calls": "sum", "first_ns": "min"})
+
+
+MARKS = Reduction(_marks, _merge_marks, all_passes=True, table="marks")
+RANGE_NEEDS = (RANGE_TREE, MARKS)
+THREAD_NEEDS = (THREAD_TREE, MARKS)
+
+
 def mark_table(recording: Recording) -> TableView:
-    marks = recording.frame("marks", ["name", "time_ns"]).astype({"name": "string"})
-    counted = marks.groupby("name", as_index=False).agg(calls=("time_ns", "size"), first_ns=("time_ns", "min"))
+    counted = folded(recording, MARKS) if "marks" in recording.table_names else _marks(Process(Part("", {})))
     fields = (Field("calls", "Count", "count"), Field("first_ns", "First at", "duration"), Field("name", "Mark"))
     return TableView("marks", "Marks", counted.sort_values("first_ns", ignore_index=True), fields)

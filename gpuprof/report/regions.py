@@ -76,6 +76,8 @@ def region_view(figures: RegionFigures, losses: Sequence[Loss]) -> View:
 
 
 def _caveats(figures: RegionFigures) -> Iterator[str]:
+    if figures.omission:
+        yield figures.omission
     blocks = pd.concat([figures.regions["percent_of_peak"], figures.segments["percent_of_peak"]])
     if figures.regions["bytes_per_second"].notna().any() and blocks.isna().all():
         yield "This GPU's memory bandwidth is not known, so there is no percent of peak."

@@ -1,11 +1,25 @@
 """The summary of one profile, in each of its groupings."""
 
+import math
 import pkgutil
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
+from gpuprof.analysis.census import CENSUS, device_rows
+from gpuprof.analysis.diagnosis import figures
 from gpuprof.analysis.ranges import largest_first, sort_tree
-from gpuprof.analysis.summary import activity, kernel_summary, transfer_summary
+from gpuprof.analysis.reduction import Reduction, reduce
+from gpuprof.analysis.regions import REGIONS
+from gpuprof.analysis.summary import (
+    ACTIVITY,
+    KERNEL_TIMES,
+    TRANSFER_TIMES,
+    activity,
+    kernel_summary,
+    percentile_error,
+    transfer_summary,
+)
 from gpuprof.errors import Error
 from gpuprof.report.kernel_details import detail_tables
 from gpuprof.report.regions import region_tables
@@ -24,38 +38,60 @@ _TIME_FIELDS = (
     Field("p99_ns", "p99", "duration", optional=True),
 )
 _TREE_LAYOUT = ("path", "depth", "row", "parent_row", "label")
+_FACT_NEEDS = (CENSUS, KERNEL_TIMES, ACTIVITY)
+NEEDS = (KERNEL_TIMES, TRANSFER_TIMES, REGIONS)
+VIEW_NEEDS = (*NEEDS, *_FACT_NEEDS, *figures.NEEDS)
+"""For the whole view by kernel."""
 
 
 def kernel_tables(recording: Recording) -> list[TableView]:
     transfer_fields = (*_TIME_FIELDS[1:4], Field("size_bytes", "Size", "bytes"), Field("name", "Kind"))
+    kernel_fields = (*_TIME_FIELDS, Field("name", "Kernel", "name"))
     return [
-        TableView("rows", "Kernels", kernel_summary(recording), (*_TIME_FIELDS, Field("name", "Kernel", "name"))),
+        TableView("rows", "Kernels", kernel_summary(recording), kernel_fields),
         TableView("transfers", "Copies and fills", transfer_summary(recording), transfer_fields),
         *(region_tables(recording) if "regions" in recording.table_names else ()),
     ]
 
 
 GROUPINGS = {
-    "kernel": "gpuprof.report.summary:kernel_tables",
-    "op": "gpuprof.report.breakdowns:by_operator",
-    "range": "gpuprof.report.ranges:range_tables",
-    "thread": "gpuprof.report.ranges:thread_tables",
-    "category": "gpuprof.report.breakdowns:by_category",
-    "memory": "gpuprof.report.memory:memory_tables",
-    "telemetry": "gpuprof.report.telemetry:telemetry_tables",
+    "kernel": ("summary", "kernel_tables", "NEEDS"),
+    "op": ("breakdowns", "by_operator", "OPERATOR_NEEDS"),
+    "range": ("ranges", "range_tables", "RANGE_NEEDS"),
+    "thread": ("ranges", "thread_tables", "THREAD_NEEDS"),
+    "category": ("breakdowns", "by_category", "CATEGORY_NEEDS"),
+    "memory": ("memory", "memory_tables", "NEEDS"),
+    "telemetry": ("telemetry", "telemetry_tables", "NEEDS"),
 }
-"""Functions from a recording to its tables, the main one first. Each is imported only when it is used."""
+"""A module of this package, which is imported only when it is used; its function from a recording to tables, the
+main one first; and the reductions which that needs."""
+
+
+def reduce_by(recording: Recording, by: str, *also: Reduction[Any]) -> Recording:
+    """The recording after the one pass that this grouping needs, with what that found in its losses and notes."""
+    if by not in GROUPINGS:
+        raise Error(f"cannot summarise by {by!r}. Choose from: {', '.join(GROUPINGS)}.")
+    module, _, needs = GROUPINGS[by]
+    return reduce(recording, CENSUS, *pkgutil.resolve_name(f"{__package__}.{module}:{needs}"), *also)
 
 
 def summary_tables(recording: Recording, by: str = "kernel", sort: str | None = None) -> list[TableView]:
-    if by not in GROUPINGS:
-        raise Error(f"cannot summarise by {by!r}. Choose from: {', '.join(GROUPINGS)}.")
-    main, *others = pkgutil.resolve_name(GROUPINGS[by])(recording)
+    recording = reduce_by(recording, by)
+    module, function, _ = GROUPINGS[by]
+    main, *others = pkgutil.resolve_name(f"{__package__}.{module}:{function}")(recording)
     return [replace(main if sort is None else _sorted(main, sort), key="rows"), *others]
+
+
+def percentile_notes(recording: Recording) -> list[str]:
+    if not (error := percentile_error(recording)):
+        return []
+    within = f"{math.ceil(error * 1e4) / 100:g}%"
+    return [f"There are too many different durations to keep, so percentiles are within {within} of the exact ones."]
 
 
 def summary_view(recording: Recording, by: str = "kernel", sort: str | None = None, top: int | None = None) -> View:
     """`top` is the number of rows that will be shown, which for a tree decides their order."""
+    recording = reduce_by(recording, by, *(VIEW_NEEDS if by == "kernel" else _FACT_NEEDS))
     tables = summary_tables(recording, by, sort)
     if top and "parent_row" in tables[0].frame:
         tables[0] = replace(tables[0], frame=largest_first(tables[0].frame, top))
@@ -75,7 +111,8 @@ def summary_view(recording: Recording, by: str = "kernel", sort: str | None = No
         Fact("busy_ns", "Busy" if worked.gpus < 2 else "Busy, all GPUs", worked.busy_ns, "duration"),
         Fact("span_ns", "First to last" if worked.gpus < 2 else "Their spans", worked.span_ns, "duration"),
     ]
-    return View(info.label or "Profile", recording.losses, (), facts, tables, note_lines(recording))
+    notes = [*note_lines(recording), *(percentile_notes(recording) if by == "kernel" else ())]
+    return View(info.label or "Profile", recording.losses, (), facts, tables, notes)
 
 
 def _sorted(table: TableView, key: str) -> TableView:
@@ -95,7 +132,7 @@ def _sorted(table: TableView, key: str) -> TableView:
 
 
 def _gpu_names(recording: Recording) -> str | None:
-    devices = recording.table("devices", ["process", "device", "uuid", "name", "soc", "target"]).to_pylist()
+    devices = device_rows(recording)
     distinct = {device["uuid"] or (device["process"], device["device"]): device for device in devices}
     names = Counter(map(_gpu_name, distinct.values()))
     return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in names.items()) or None

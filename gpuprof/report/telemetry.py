@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from gpuprof.analysis.energy import LEAST_EXACT_NS, THROTTLED, energy, reading_ranges, readings
+from gpuprof.analysis.energy import ENERGY, LEAST_EXACT_NS, TELEMETRY, THROTTLED, energy, reading_ranges
 from gpuprof.errors import Error
 from gpuprof.report import units
 from gpuprof.report.view import Field, TableView
@@ -28,22 +28,24 @@ _ENERGY_FIELDS = (
     Field("joules_per_step", "Per step (J)", "number"),
 )
 _THROTTLE_FIELDS = (_GPU, Field("label", "State"), Field("mean", "Share of readings", "share"))
+NEEDS = (TELEMETRY,)
 
 
 def telemetry_tables(recording: Recording) -> list[TableView]:
-    rows = readings(recording)
-    if rows.empty:
+    if not (tables := reading_tables(recording)):
         raise Error("this profile has no device readings. Record them with `gpuprof run --collect telemetry`.")
-    return reading_tables(recording, rows)
+    return tables
 
 
-def reading_tables(recording: Recording, rows: pd.DataFrame) -> list[TableView]:
-    ranges = with_gpu_names(reading_ranges(rows), rows)
+def reading_tables(recording: Recording) -> list[TableView]:
+    if (rows := reading_ranges(recording)) is None:
+        return []
+    ranges = with_gpu_names(rows[rows["name"] != ENERGY].reset_index(drop=True), rows)
     ranges["label"] = ranges["name"].map(reading_label)
     is_state = ranges["name"].astype("string").str.startswith(THROTTLED).astype(bool)
     amounts = ranges[~is_state].reset_index(drop=True)
     texts = {f"{each}_text": list(map(show_reading, amounts["name"], amounts[each])) for each in _STATISTICS}
-    used = with_gpu_names(energy(recording, rows), rows)
+    used = with_gpu_names(energy(recording), rows)
     return [
         TableView("readings", "Device readings", amounts.assign(**texts), _READING_FIELDS),
         TableView("throttling", "Throttling", ranges[is_state], _THROTTLE_FIELDS),

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuprof
-from gpuprof.analysis.memory import places
+from gpuprof.analysis.memory import places_of
 from gpuprof.analysis.memory_pools import counted_once
 from gpuprof.plugins import Batch
 from gpuprof.report.telemetry import telemetry_tables
@@ -60,7 +60,7 @@ def recording_of(*rows):
     ],
 )
 def test_each_byte_counts_once(rows, allocated, reserved):
-    (place,) = places(recording_of(*rows))
+    (place,) = places_of(recording_of(*rows).parts[0])
     assert (place.total.allocated.peak, place.total.reserved and place.total.reserved.peak) == (allocated, reserved)
 
 

@@ -2,10 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuprof.analysis.launches import launches_of
 from gpuprof.analysis.overview import overview
 from gpuprof.analysis.selection import Selection, select
-from gpuprof.analysis.steps import divide, timelines
+from gpuprof.analysis.steps import divide, main_timeline
 from gpuprof.plugins import Loss
 from gpuprof.report.breakdowns import step_tables
 
@@ -105,7 +104,7 @@ def test_the_split_agrees_with_counting_each_nanosecond(program, kernels):
     clock = {name: np.zeros(job.now, bool) for name in ("k", "nccl")}
     for name, start, duration in kernels:
         clock[name][start : start + duration] = True
-    split = timelines(launches_of(job.recording()))[0].split
+    split = main_timeline(job.recording()).split
     assert (split.compute_ns, split.communication_ns) == (clock["k"].sum(), (clock["nccl"] & ~clock["k"]).sum())
     assert sum(split.parts.values()) == split.total_ns == job.now
     assert min(split.parts.values()) >= 0

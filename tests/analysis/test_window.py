@@ -1,7 +1,7 @@
 """A stretch cut out of a recording."""
 
 import gpuprof
-from gpuprof.analysis.memory import places
+from gpuprof.analysis.memory import places_of
 from gpuprof.analysis.window import between
 from gpuprof.plugins import Batch
 from gpuprof.store.assembly import assemble
@@ -35,7 +35,7 @@ def test_an_earlier_block_over_several_mappings_counts_once():
     blocks = [("torch", 10, 5, 1), ("driver", 100, 20, 2), ("driver", 120, 20, 3), ("torch", 100, 35, 4)]
     names = ("allocator", "address", "size_bytes", "allocated_ns")
     rows = [{"place": "device", "device": 0, **dict(zip(names, block, strict=True))} for block in blocks]
-    (place,) = places(between(assemble([Batch("allocations", rows)], "test"), 5, 9))
+    (place,) = places_of(between(assemble([Batch("allocations", rows)], "test"), 5, 9).parts[0])
     assert place.total.allocated.peak == 40
 
 

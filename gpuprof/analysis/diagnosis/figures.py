@@ -1,15 +1,19 @@
 """Everything that is known of each kernel, whatever was recorded: times, launch shapes, counters and stalls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from gpuprof.analysis.census import CENSUS
 from gpuprof.analysis.diagnosis.measurements import AMOUNTS, launch_figures
-from gpuprof.analysis.hardware import main_soc
-from gpuprof.analysis.launches import first_pass
-from gpuprof.analysis.stalls import reason_shares
+from gpuprof.analysis.hardware import main_soc, soc_of
+from gpuprof.analysis.reduction import Process, Reduction, folded, reduce
+from gpuprof.analysis.stalls import SAMPLES, reason_shares
+from gpuprof.analysis.unit_balance import UNITS_ARE_READABLE
 from gpuprof.soc import Soc
 from gpuprof.soc.occupancy import occupancy
 from gpuprof.store.recording import Part, Recording
@@ -38,11 +42,11 @@ class Figures:
 
 
 def kernel_figures(recording: Recording) -> Figures:
-    soc, parts = main_soc(recording), first_pass(recording) or [Part("", {})]
-    shapes = pd.concat([each for part in parts for each in _shapes(part)], ignore_index=True)
+    recording = reduce(recording, *NEEDS)
+    soc, shapes = main_soc(recording), _plain(folded(recording, _SHAPES))
     table = shapes.groupby("name")[_TOTALS].sum(min_count=1)
     table["mean_ns"] = table["total_ns"] / table.pop("timed").where(lambda count: count > 0)
-    table = table.join(_typical_launch(shapes, soc)).join(_counted(parts, soc))
+    table = table.join(_typical_launch(shapes, soc)).join(_counted(recording))
     if "pc_samples" in recording.table_names:
         table = _with_samples(table, reason_shares(recording))
     counts = table.reindex(columns=["measured", "samples"]).fillna(0).astype("int64")
@@ -60,17 +64,24 @@ def _plain(rows: pa.Table) -> pd.DataFrame:
     return pa.table(columns).to_pandas().astype({"name": object})
 
 
-def _shapes(part: Part) -> list[pd.DataFrame]:
+def _shapes(process: Process) -> pa.Table:
     """Totals for each name and launch shape. Arrow does this part, which is the only one with a row per launch."""
+    part = process.part
     kernels = part.table("kernels", [*_SHAPE, "duration_ns"]).unify_dictionaries()
     sums = [([], "count_all"), ("duration_ns", "count"), ("duration_ns", "sum")]
     grouped = kernels.group_by(_SHAPE, use_threads=False).aggregate(sums)
     grouped = grouped.select([*_SHAPE, "count_all", "duration_ns_count", "duration_ns_sum"])
-    found = [_plain(grouped.rename_columns([*_SHAPE, *_TOTALS]))]
+    found = [grouped.rename_columns([*_SHAPE, *_TOTALS])]
     if "kernel_totals" in part.tables:
-        totals = _plain(part.table("kernel_totals", ["name", "calls", "total_ns"]))
-        found.append(totals.assign(timed=totals["calls"].where(totals["total_ns"].notna())))
-    return found
+        totals = part.table("kernel_totals", ["name", "calls", "total_ns"])
+        found.append(totals.append_column("timed", pc.if_else(totals["total_ns"].is_valid(), totals["calls"], None)))
+    return pa.concat_tables(found, promote_options="default")
+
+
+def _merge_shapes(pieces: Sequence[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(pieces).unify_dictionaries()
+    sums = rows.group_by(_SHAPE, use_threads=False).aggregate([(name, "sum") for name in _TOTALS])
+    return sums.select([*_SHAPE, *(f"{name}_sum" for name in _TOTALS)]).rename_columns([*_SHAPE, *_TOTALS])
 
 
 def _typical_launch(shapes: pd.DataFrame, soc: Soc | None) -> pd.DataFrame:
@@ -99,19 +110,38 @@ def _extent(shapes: pd.DataFrame, axes: list[str]) -> pd.Series:
     return shapes[axes].prod(axis="columns").where(shapes[axes[0]] > 0)
 
 
-def _counted(parts: list[Part], soc: Soc | None) -> pd.DataFrame:
-    pieces = [_measured_launches(part, soc) for part in parts if "counters" in part.tables]
-    if not any(map(len, pieces)):
-        return pd.DataFrame(index=pd.Index([], object))
-    launches = pd.concat(pieces, ignore_index=True)
+@dataclass(frozen=True, eq=False)
+class _Counted:
+    """By name: each figure's weighted sum, the weights, and the number of launches."""
+
+    sums: pd.DataFrame
+    weights: pd.DataFrame
+    launches: pd.Series
+
+
+def _counter_sums(process: Process) -> _Counted | None:
+    if "counters" not in process.part.tables:
+        return None
+    launches = _measured_launches(process.part, soc_of(process)).reset_index(drop=True)
+    if not len(launches):
+        return None
     name, calls, time = (launches.pop(column) for column in ("name", "stands_for", "time"))
+    weighted = [(launches[list(AMOUNTS)], calls), (launches.drop(columns=list(AMOUNTS)), calls * time)]
+    sums = pd.concat([each.mul(weight, axis="index") for each, weight in weighted], axis="columns")
+    weights = pd.concat([each.notna().mul(weight, axis="index") for each, weight in weighted], axis="columns")
+    return _Counted(sums.groupby(name).sum(min_count=1), weights.groupby(name).sum(), name.value_counts())
 
-    def mean(columns: pd.DataFrame, weight: pd.Series) -> pd.DataFrame:
-        total = columns.mul(weight, axis="index").groupby(name).sum(min_count=1)
-        return total / columns.notna().mul(weight, axis="index").groupby(name).sum()
 
-    means = mean(launches[list(AMOUNTS)], calls).join(mean(launches.drop(columns=list(AMOUNTS)), calls * time))
-    return means.dropna(axis="columns", how="all").assign(measured=name.value_counts())
+def _merge_counted(pieces: Sequence[_Counted | None]) -> _Counted | None:
+    found = [(piece.sums, piece.weights, piece.launches) for piece in pieces if piece]
+    sums = [pd.concat(each).groupby(level=0).sum(min_count=1) for each in zip(*found, strict=True)]
+    return _Counted(*sums) if found else None
+
+
+def _counted(recording: Recording) -> pd.DataFrame:
+    if (found := folded(recording, _COUNTED)) is None:
+        return pd.DataFrame(index=pd.Index([], object))
+    return (found.sums / found.weights).dropna(axis="columns", how="all").assign(measured=found.launches)
 
 
 def _measured_launches(part: Part, soc: Soc | None) -> pd.DataFrame:
@@ -132,3 +162,8 @@ def _with_samples(table: pd.DataFrame, sampled: pd.DataFrame) -> pd.DataFrame:
     for name, column in shares.reindex(table.index).items():
         table[name] = column.fillna(table[name]) if name in table else column
     return table
+
+
+_SHAPES = Reduction(_shapes, _merge_shapes)
+_COUNTED = Reduction(_counter_sums, _merge_counted)
+NEEDS = (CENSUS, _SHAPES, _COUNTED, SAMPLES, UNITS_ARE_READABLE)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuprof.cli.inputs import INPUT, Inputs, input_options
+from gpuprof.cli.inputs import INPUT, Inputs, reducing_options
 from gpuprof.cli.messages import log
 from gpuprof.cli.outputs import DEFAULT_ROWS, force_option, format_option, print_view, top_option
 
@@ -29,14 +29,16 @@ def _percent(text: str) -> float:
 
 def _open(inputs: Inputs, paths: list[Path]) -> list[Recording]:
     """Where only some inputs name a known GPU, a single `--soc` is meant for the others."""
+    from gpuprof.analysis.census import CENSUS
     from gpuprof.analysis.hardware import main_device
+    from gpuprof.analysis.reduction import reduce
     from gpuprof.plugins.registry import default_registry
     from gpuprof.soc import identify
 
     recordings = inputs.open_all(paths)
     if len(inputs.socs) != 1:
         return recordings
-    devices = [main_device(recording) or {} for recording in recordings]
+    devices = [main_device(reduce(recording, CENSUS)) or {} for recording in recordings]
     named = [identify(default_registry().socs(), name=device.get("name")) for device in devices]
     if all(named):
         return recordings
@@ -59,7 +61,7 @@ def _open(inputs: Inputs, paths: list[Path]) -> list[Recording]:
 )
 @format_option
 @top_option
-@input_options
+@reducing_options
 def command(
     baseline: Path,
     candidates: tuple[Path, ...],
@@ -78,12 +80,16 @@ def command(
     from gpuprof.store.atomic import check_writable
 
     paths = [baseline, *candidates]
+    for_page = []
     if output is not None:
+        from gpuprof.report.html.panels import needs
+
+        for_page = needs("PAIR_NEEDS")
         if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
             raise click.UsageError(f"{output} is one of the inputs. Choose another name for the report.")
         check_writable(output, force)
     first, *others = _open(inputs, paths)
-    result = compare_recordings(first, others, path_names(paths))
+    result = compare_recordings(first, others, path_names(paths), for_page)
     judged = [] if fail_above is None else [judge(pair, fail_above) for pair in result.pairs]
     if output is not None:
         Comparison(result).report(output, force=force)

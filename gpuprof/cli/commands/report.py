@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from gpuprof.cli.inputs import INPUT, Inputs, input_options
+from gpuprof.cli.inputs import INPUT, Inputs, reducing_options
 from gpuprof.cli.messages import log
 from gpuprof.cli.outputs import force_option
 from gpuprof.errors import Error
@@ -13,7 +13,7 @@ from gpuprof.store.atomic import check_writable, write_text
 @click.argument("path", metavar="INPUT", type=INPUT)
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The HTML file to create.")
 @force_option
-@input_options
+@reducing_options
 def command(path: Path, output: Path, force: bool, inputs: Inputs) -> None:
     """Write a self-contained HTML report of one profile."""
     from gpuprof.report.html import profile_page

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from gpuprof.cli.inputs import INPUT, Inputs, input_options
+from gpuprof.cli.inputs import INPUT, Inputs, reducing_options
 from gpuprof.cli.outputs import DEFAULT_ROWS, format_option, print_view, top_option
 
 
@@ -21,7 +21,7 @@ from gpuprof.cli.outputs import DEFAULT_ROWS, format_option, print_view, top_opt
 )
 @format_option
 @top_option
-@input_options
+@reducing_options
 def command(path: Path, by: str, sort: str | None, format: str, top: int | None, inputs: Inputs) -> None:
     """Print where the GPU time went."""
     from gpuprof.report.summary import summary_view

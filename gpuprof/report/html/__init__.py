@@ -13,10 +13,10 @@ def profile_page(recording: Recording) -> str:
     from gpuprof.analysis.findings import gpu_name
     from gpuprof.analysis.overview import overview
     from gpuprof.report.html.page import render
-    from gpuprof.report.html.panels import profile_panel
+    from gpuprof.report.html.panels import needs, profile_panel
 
-    found = overview(recording)
-    gpu = gpu_name(recording, found.soc)
+    found = overview(recording, *needs("PROFILE_NEEDS"))
+    gpu = gpu_name(found.recording, found.soc)
     title = f"{found.label} on {gpu}" if gpu and gpu not in found.label else found.label
     return render(title, [profile_panel(found)])
 

@@ -6,8 +6,10 @@ import importlib
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
+from gpuprof.analysis.reduction import Reduction
 from gpuprof.analysis.results import Finding, Overview
 from gpuprof.report.html import sections
 from gpuprof.report.html.content import Content
@@ -46,11 +48,20 @@ def pair_panel(pair: Pair) -> Panel:
     return Panel(pair.candidate.label, pair.verdict, losses, pair.headline, pair.findings, found)
 
 
+def needs(name: str) -> list[Reduction[Any]]:
+    """Every section's `PROFILE_NEEDS`, or its `PAIR_NEEDS`."""
+    return [reduction for _, module in _modules() for reduction in getattr(module, name, ())]
+
+
 def _sections(function: str, subject: Overview | Pair) -> list[Section]:
-    names = [found.name for found in pkgutil.iter_modules(sections.__path__) if found.name[0] != "_"]
-    modules = {name: importlib.import_module(f"{sections.__name__}.{name}") for name in names}
     return [
         Section(name, module.TITLE, content)
-        for name, module in sorted(modules.items(), key=lambda item: item[1].ORDER)
+        for name, module in _modules()
         if hasattr(module, function) and (content := getattr(module, function)(subject)) is not None
     ]
+
+
+def _modules() -> list[tuple[str, ModuleType]]:
+    names = [found.name for found in pkgutil.iter_modules(sections.__path__) if found.name[0] != "_"]
+    modules = {name: importlib.import_module(f"{sections.__name__}.{name}") for name in names}
+    return sorted(modules.items(), key=lambda item: item[1].ORDER)

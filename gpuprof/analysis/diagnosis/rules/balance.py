@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from gpuprof.analysis.census import first_few
 from gpuprof.analysis.diagnosis.model import Kernel, Rank, Verdict
 from gpuprof.analysis.unit_balance import unit_balance
 from gpuprof.analysis.wording import counted, percent
@@ -46,7 +47,7 @@ def _tails_of(recording: Recording) -> dict[str, dict[str, Any]]:
     """For each kernel with a long tail, its worst launch."""
     if id(recording) not in _tails:
         found = {}
-        if balance := unit_balance(recording):
+        if balance := unit_balance(first_few(recording, "unit_samples")[0]):
             kernels = balance.by_kernel()[["tail", "shown"]].join(balance.work, on="shown")
             found = {row["name"]: row for row in kernels[kernels["tail"] >= _LEAST_TAIL].to_dict("records")}
         _tails[id(recording)] = found

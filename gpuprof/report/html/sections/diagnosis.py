@@ -1,7 +1,7 @@
 """Each hot kernel's verdict, with its evidence and a next step."""
 
 from gpuprof.analysis.diagnosis import diagnose
-from gpuprof.analysis.diagnosis.figures import kernel_figures
+from gpuprof.analysis.diagnosis.figures import NEEDS, kernel_figures
 from gpuprof.analysis.results import Finding, Overview
 from gpuprof.analysis.wording import percent, title
 from gpuprof.report.counters import metric_tables
@@ -10,6 +10,7 @@ from gpuprof.report.html.content import Content
 
 ORDER = 45
 TITLE = "Diagnosis"
+PROFILE_NEEDS = NEEDS
 
 
 def for_profile(overview: Overview) -> Content | None:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from gpuprof.analysis.results import Overview
 from gpuprof.report.html.content import Content, Table
-from gpuprof.report.summary import summary_view
+from gpuprof.report.summary import VIEW_NEEDS, percentile_notes, summary_view
 
 ORDER = 40
 TITLE = "Kernels"
+PROFILE_NEEDS = VIEW_NEEDS
 _IN_OTHER_SECTIONS = ("metrics", "diagnosis", "regions")
 
 
@@ -21,4 +22,5 @@ def for_profile(overview: Overview) -> Content | None:
         for table in view.tables
         if len(table.frame) and table.key not in _IN_OTHER_SECTIONS
     ]
-    return Content(facts=[fact for fact in view.facts if fact.kind != "text"], tables=tables) if tables else None
+    facts = [fact for fact in view.facts if fact.kind != "text"]
+    return Content(facts=facts, tables=tables, notes=percentile_notes(overview.recording)) if tables else None

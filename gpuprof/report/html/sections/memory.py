@@ -1,30 +1,34 @@
 """Memory over time, and where it came from."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
-from gpuprof.analysis.memory import BEFORE, Place, places
+from gpuprof.analysis.memory import BEFORE, Place, places_in
+from gpuprof.analysis.reduction import process_named
 from gpuprof.analysis.results import Overview
 from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content, Table
 from gpuprof.report.html.sections._curves import STYLES, Chart, Curve, chart_context
 from gpuprof.report.html.sections._sides import side_by_side
-from gpuprof.report.memory import level_table, place_name, place_tables
+from gpuprof.report.memory import NEEDS, has_memory, level_table, memory_tables, place_name
 from gpuprof.report.units import size
 
 ORDER = 62
 TITLE = "Memory"
+PROFILE_NEEDS = PAIR_NEEDS = NEEDS
 _MOST_CHARTS = 8
 _OPEN_TABLES = ("places", "ranges")
 
 
 def for_profile(overview: Overview) -> Content | None:
-    if not (found := places(overview.recording)):
+    recording = overview.recording
+    if not has_memory(recording):
         return None
-    by_range, by_place, *others = place_tables(overview.recording, found)
+    by_range, by_place, *others = memory_tables(recording)
     tables = [Table(view, is_folded=view.key not in _OPEN_TABLES) for view in (by_place, by_range, *others)]
-    drawn = found[:_MOST_CHARTS]
-    charts = [_chart(place, found) for place in drawn]
+    found, processes = by_place.frame["where"].unique(), by_place.frame["process"].unique()
+    places = (place for name in processes for place in places_in(process_named(recording, name)))
+    charts = [_chart(place, len(processes) > 1) for place in islice(places, _MOST_CHARTS)]
     times = [curve.time[curve.time != BEFORE] for chart in charts for curve in chart.curves]
     ends = [int(time[at]) for time in times if len(time) for at in (0, -1)]
     first, last = min([0, *ends]), max([0, *ends])
@@ -32,19 +36,18 @@ def for_profile(overview: Overview) -> Content | None:
         template="curves.html",
         context=chart_context(charts, first, last + (last - first) // 50),
         tables=tables,
-        notes=[f"The charts show {len(drawn)} of {len(found):,} places."] * (len(drawn) < len(found)),
+        notes=[f"The charts show {len(charts)} of {len(found):,} places."] * (len(charts) < len(found)),
         styles=STYLES,
     )
 
 
 def for_pair(pair: Pair) -> Content | None:
-    sides = [(side, places(side.recording)) for side in (pair.baseline, pair.candidate)]
-    views = [(side.label, level_table(side.recording, found)) for side, found in sides if found]
+    views = [(side.label, level_table(side.recording)) for side in pair.sides if has_memory(side.recording)]
     return Content(tables=[replace(side_by_side(views), title=TITLE)]) if views else None
 
 
-def _chart(place: Place, found: Sequence[Place]) -> Chart:
+def _chart(place: Place, with_process: bool) -> Chart:
     usage = place.total
     levels = (("allocated", "filled", usage.allocated), ("reserved", "limit", usage.reserved))
     curves = [Curve(label, style, level.time, level.held) for label, style, level in levels if level]
-    return Chart(place_name(usage, found), curves, size)
+    return Chart(place_name(usage, with_process), curves, size)

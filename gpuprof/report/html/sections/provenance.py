@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuprof.analysis.census import device_rows
 from gpuprof.analysis.results import Overview
 from gpuprof.comparison.result import Pair, Side
 from gpuprof.report.html.content import Content
@@ -40,7 +41,7 @@ def _content(lines: list[str], subjects: Sequence[Overview | Side]) -> Content:
 def _origin(subject: Overview | Side) -> dict[str, str | None]:
     recording, soc = subject.recording, subject.soc
     info = recording.info
-    devices = recording.table("devices", ["name"])["name"].drop_null().unique().to_pylist()
+    devices = dict.fromkeys(device["name"] for device in device_rows(recording) if device["name"] is not None)
     return {
         "Label": info.label if info.label != subject.label else None,
         "Source": info.backend,

@@ -4,10 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof.analysis.ranges import largest_first
+from gpuprof.analysis.census import first_few
+from gpuprof.analysis.launches import tree_of
+from gpuprof.analysis.ranges import OWN_RANGE_TREE, THREAD_TREE, largest_first
+from gpuprof.analysis.reduction import MOST_SHOWN, Process, Reduction, folded, summed, with_workers
 from gpuprof.analysis.results import Overview
+from gpuprof.analysis.workers import Workers
 from gpuprof.report.html.content import Content, Table
-from gpuprof.report.ranges import mark_table, tree_table
+from gpuprof.report.ranges import MARKS, mark_table, tree_table
 
 ORDER = 35
 TITLE = "Ranges"
@@ -17,17 +21,27 @@ _DEEPEST = 24
 _LONGEST_NAME = 300
 
 
+def _threads(process: Process) -> tuple[int, ...]:
+    """How many have ranges of the program's own."""
+    return (process.part.frame("ranges", ["thread"])["thread"][~tree_of(process).is_kind("op")].nunique(dropna=False),)
+
+
+_THREADS = Reduction(_threads, summed, all_passes=True)
+PROFILE_NEEDS = (_THREADS, OWN_RANGE_TREE, MARKS)
+
+
 def for_profile(overview: Overview) -> Content | None:
     recording = overview.recording
-    ranges, marks = recording.frame("ranges", ["process", "thread", "kind"]), mark_table(recording)
-    own = ranges[ranges["kind"] != "op"]
-    tables = [Table(marks, is_folded=len(own) > 0)] if len(marks.frame) else []
-    if own.empty:
+    (threads,), marks = folded(recording, _THREADS), mark_table(recording)
+    tables = [Table(marks, is_folded=threads > 0)] if len(marks.frame) else []
+    if not threads:
         return Content(tables=tables) if tables else None
-    merged = tree_table(recording)
+    merged = tree_table(recording, OWN_RANGE_TREE)
     trees = {"All threads": merged.frame}
-    if len(own.drop_duplicates(["process", "thread"])) > 1:
-        trees["By thread"] = tree_table(recording, per_thread=True).frame
+    if threads > 1:
+        few, omissions = first_few(recording, "ranges") if len(recording.parts) > MOST_SHOWN else (recording, [])
+        title = f"By thread, in the first {MOST_SHOWN} processes" if omissions else "By thread"
+        trees[title] = tree_table(with_workers(few, Workers(1)), THREAD_TREE).frame
     is_cut = any(len(rows) > _MOST_ROWS or rows["depth"].max() > _DEEPEST for rows in trees.values())
     return Content(
         f"GPU work counts in the range that launched it. {merged.footnote}",

@@ -1,5 +1,6 @@
 """The program's regions, their segments and their kernels."""
 
+from gpuprof.analysis.regions import REGIONS
 from gpuprof.analysis.results import Overview
 from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content, Table
@@ -8,6 +9,7 @@ from gpuprof.report.regions import region_tables
 
 ORDER = 45
 TITLE = "Regions"
+PROFILE_NEEDS = PAIR_NEEDS = (REGIONS,)
 
 
 def for_profile(overview: Overview) -> Content | None:

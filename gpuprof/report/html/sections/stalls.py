@@ -4,8 +4,9 @@ from functools import partial
 
 import pandas as pd
 
-from gpuprof.analysis.listings import COUNTS, Listing, listings
+from gpuprof.analysis.listings import CODE, COUNTS, Listing, listings
 from gpuprof.analysis.results import Overview
+from gpuprof.analysis.stalls import SAMPLES
 from gpuprof.analysis.wording import shown_name
 from gpuprof.report.html.content import Content
 from gpuprof.report.html.templating import clean
@@ -14,6 +15,7 @@ from gpuprof.soc.stalls import STALL_REASONS
 
 ORDER = 41
 TITLE = "Stalls"
+PROFILE_NEEDS = (SAMPLES, CODE)
 _MOST_FUNCTIONS = 40
 _MOST_ROWS = 8000
 _LEAST_ROWS = 50

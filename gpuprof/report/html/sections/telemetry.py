@@ -5,40 +5,44 @@ from functools import partial
 
 import pandas as pd
 
-from gpuprof.analysis.energy import ENERGY, POWER, THROTTLED, readings
+from gpuprof.analysis.energy import ENERGY, POWER, THROTTLED, reading_ranges, readings
+from gpuprof.analysis.reduction import process_named
 from gpuprof.analysis.results import Overview
 from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content
 from gpuprof.report.html.sections._curves import STYLES, Chart, Curve, chart_context
 from gpuprof.report.html.sections._sides import side_by_side
-from gpuprof.report.telemetry import reading_label, reading_tables, show_reading, with_gpu_names
+from gpuprof.report.telemetry import NEEDS, reading_label, reading_tables, show_reading, with_gpu_names
 
 ORDER = 66
 TITLE = "Telemetry"
+PROFILE_NEEDS = PAIR_NEEDS = NEEDS
 _POWER_LIMIT = "power_limit_watts"
 
 
 def for_profile(overview: Overview) -> Content | None:
-    rows = readings(overview.recording)
-    if rows.empty:
+    if (rows := reading_ranges(overview.recording)) is None:
         return None
     named = with_gpu_names(rows, rows)
     on_device = named[named["device"].isin([overview.device])]
     candidates = (on_device[on_device["process"] == overview.process], on_device, named)
-    gpu = next(each for each in candidates if len(each))["gpu"].iloc[0]
-    own = named[named["gpu"] == gpu]
+    first = next(each for each in candidates if len(each)).iloc[0]
+    gpu = first["gpu"]
+    own = with_gpu_names(readings(process_named(overview.recording, first["process"]).part), rows)
+    own = own[own["gpu"] == gpu]
     return Content(
         template="curves.html",
         context=chart_context(list(_charts(own)), int(own["time_ns"].min()), int(own["time_ns"].max())),
-        tables=reading_tables(overview.recording, rows),
-        notes=[f"The charts show GPU {gpu}."] * (len(own) < len(rows)),
+        tables=reading_tables(overview.recording),
+        notes=[f"The charts show GPU {gpu}."] * (named["gpu"].nunique() > 1),
         styles=STYLES,
     )
 
 
 def for_pair(pair: Pair) -> Content | None:
-    sides = [(side, readings(side.recording)) for side in (pair.baseline, pair.candidate)]
-    views = [[(side.label, view) for view in reading_tables(side.recording, rows)] for side, rows in sides if len(rows)]
+    views = [
+        [(side.label, view) for view in tables] for side in pair.sides if (tables := reading_tables(side.recording))
+    ]
     return Content(tables=list(map(side_by_side, zip(*views, strict=True)))) if views else None
 
 

@@ -3,29 +3,41 @@
 from collections.abc import Sequence
 from functools import partial
 
-from gpuprof.analysis.launches import first_pass
+from gpuprof.analysis.census import first_pass, members
+from gpuprof.analysis.reduction import MOST_SHOWN, Process, Reduction, nothing, process_named
 from gpuprof.analysis.results import Overview
 from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content
 from gpuprof.report.html.timeline.lanes import lanes_of
 from gpuprof.report.html.timeline.tracks import Track, timeline_data
-from gpuprof.store.recording import Part
+from gpuprof.store.recording import Part, Recording
 
 ORDER = 70
 TITLE = "Timeline"
-_MOST_PROCESSES = 8
+
+
+def _read(process: Process) -> None:
+    """What lanes need beyond the analysis, so that a part that is damaged there is left out in time."""
+    for table, column in (("kernels", "stream"), ("transfers", "stream"), ("calls", "thread"), ("ranges", "thread")):
+        process.part.table(table, [column])
+
+
+PROFILE_NEEDS = PAIR_NEEDS = (Reduction(_read, nothing, least_parts=2),)
 
 
 def for_profile(overview: Overview) -> Content | None:
     parts = sorted(first_pass(overview.recording), key=lambda part: part.process != overview.process)
-    drawn = [(part, found) for part in parts[:_MOST_PROCESSES] if (found := lanes_of(part)).lanes]
+    shown = (process_named(overview.recording, part.process) for part in parts[:MOST_SHOWN])
+    drawn = [(each.source, found) for each in shown if (found := lanes_of(each.part)).lanes]
     if not drawn:
         return None
     notes = []
-    if len(parts) > _MOST_PROCESSES:
-        notes.append(f"Only {_MOST_PROCESSES} of {len(parts):,} processes are drawn.")
+    if len(parts) > MOST_SHOWN:
+        notes.append(
+            f"Only {MOST_SHOWN} of {len(parts):,} processes are drawn, with the one that computes longest first."
+        )
     zeros = [found.anchor_ns for _, found in drawn]
-    if origins := _origins([part for part, _ in drawn]):
+    if origins := _origins(overview.recording, [part for part, _ in drawn]):
         zeros = [zeros[0] + origins[0] - origin for origin in origins]
     elif len(drawn) > 1:
         notes.append("No common clock is known for the processes, so each starts at its own first step or GPU work.")
@@ -39,8 +51,7 @@ def for_profile(overview: Overview) -> Content | None:
 def for_pair(pair: Pair) -> Content | None:
     tracks, notes = [], []
     for name, side in (("baseline", pair.baseline), ("candidate", pair.candidate)):
-        part = next((part for part in side.recording.parts if part.process == side.process), Part("", {}))
-        found = lanes_of(part, side.device)
+        found = lanes_of(process_named(side.recording, side.process).part, side.device)
         if found.lanes:
             tracks.append(Track(side.label, name, found, found.anchor_ns))
         else:
@@ -49,9 +60,10 @@ def for_pair(pair: Pair) -> Content | None:
     return _content(tracks, lead if len(tracks) > 1 else "", notes) if tracks else None
 
 
-def _origins(parts: Sequence[Part]) -> list[int] | None:
+def _origins(recording: Recording, parts: Sequence[Part]) -> list[int] | None:
     """Each process's time 0 on their common clock, if they have one."""
-    rows = [row for part in parts for row in part.table("processes", ["host", "origin_ns"]).to_pylist()[:1]]
+    known = {member.name: member.row for member in members(recording)}
+    rows = [row for part in parts if (row := known[part.process])]
     origins = [row["origin_ns"] for row in rows if row["origin_ns"] is not None]
     hosts = {row["host"] for row in rows}
     is_common = len(set(origins)) == 1 or (len(hosts) == 1 and None not in hosts)

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from gpuprof.analysis.census import first_few
 from gpuprof.analysis.results import Overview
-from gpuprof.analysis.unit_balance import phases, unit_balance
+from gpuprof.analysis.unit_balance import UNITS_ARE_READABLE, phases, unit_balance
 from gpuprof.analysis.wording import counted, percent, title
 from gpuprof.report.html.content import Content, Table
 from gpuprof.report.view import Field, TableView
@@ -14,6 +15,7 @@ from gpuprof.soc.stalls import STALL_REASONS
 
 ORDER = 46
 TITLE = "Compute units"
+PROFILE_NEEDS = (UNITS_ARE_READABLE,)
 _MOST_CHARTS, _OPEN_CHARTS = 12, 2
 _MAP_ROWS = 6
 _FIELDS = (
@@ -27,11 +29,12 @@ _NUMBERING = "Units stand in the order of the sampler's own numbers, which are n
 
 
 def for_profile(overview: Overview) -> Content | None:
-    if (balance := unit_balance(overview.recording)) is None:
+    recording, omissions = first_few(overview.recording, "unit_samples")
+    if (balance := unit_balance(recording)) is None:
         return None
     kernels = balance.by_kernel().reset_index()
     work = balance.work.loc[kernels["shown"][:_MOST_CHARTS]]
-    stretches = phases(overview.recording, work)
+    stretches = phases(recording, work)
     units = balance.units[balance.units["work"].isin(work.index)]
     # One order for every map of a GPU, so that a unit keeps its cell.
     seen = balance.units[["work", "unit"]].drop_duplicates().join(balance.work[["process", "sampler"]], on="work")
@@ -52,7 +55,7 @@ def for_profile(overview: Overview) -> Content | None:
             "reasons": [(reason, meaning) for reason, meaning in STALL_REASONS.items() if reason in present],
         },
         tables=[Table(view, bar="tail")],
-        notes=[_NUMBERING],
+        notes=[_NUMBERING, *omissions],
         styles=["chart.css", "stalls.css", "units.css"],
     )
 

@@ -1,0 +1,102 @@
+"""Parts whose tables are read, and changed, only in the process that comes to need them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpuprof.errors import Error
+from gpuprof.store.recording import Part, TableLoader
+
+_MOST_KEPT_ROWS = 2_000_000
+
+
+class Unreadable(Error):
+    """A table that could not be loaded, which costs a profile that one part."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Change:
+    source: Part
+    apply: Callable[[Part], Part]
+
+
+@dataclass(frozen=True)
+class _ChangedTable:
+    change: _Change
+    name: str
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        return self.change.apply(self.change.source).table(self.name, columns)
+
+
+@dataclass(eq=False)
+class _KeptTable:
+    """Reads each column once, unless the table is too long to hold twice."""
+
+    load: TableLoader
+    columns: dict[str, pa.ChunkedArray | None] = field(default_factory=dict)
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        missing = None if columns is None else [name for name in columns if name not in self.columns]
+        if missing == []:
+            found = dict(self.columns)
+        else:
+            try:
+                rows = self.load(missing)
+            except Error as fault:
+                raise Unreadable(str(fault)) from None
+            read = dict(zip(rows.column_names, rows.columns, strict=True))
+            found = read if missing is None else {name: pa.nulls(len(rows)) for name in missing} | read | self.columns
+            if len(rows) <= _MOST_KEPT_ROWS:
+                self.columns |= found
+        return pa.table({name: found[name] for name in columns or found})
+
+
+def defer(part: Part, apply: Callable[[Part], Part], names: Iterable[str]) -> Part:
+    """The part with these tables as `apply` leaves them. `apply` must pickle, and runs when they are read."""
+    change = _Change(replace(part, attachments={}), apply)
+    return replace(part, tables={**part.tables, **{name: _ChangedTable(change, name) for name in names}})
+
+
+def stored(part: Part) -> Part:
+    """The part without its deferred changes."""
+    change = next((held.change for held in part.tables.values() if isinstance(held, _ChangedTable)), None)
+    return part if change is None else stored(change.source)
+
+
+def opened(part: Part) -> Part:
+    """The same part for many reads: each change is applied once, and what was read is kept."""
+    changed: dict[_Change, Part] = {}
+    kept: dict[int, _KeptTable] = {}
+
+    def open_table(held: pa.Table | TableLoader) -> pa.Table | TableLoader:
+        if isinstance(held, _ChangedTable):
+            if held.change not in changed:
+                changed[held.change] = held.change.apply(open_part(held.change.source))
+            result = changed[held.change]
+            return result.tables[held.name] if held.name in result.tables else result.table(held.name)
+        return kept.setdefault(id(held), _KeptTable(held)) if callable(held) else held
+
+    def open_part(part: Part) -> Part:
+        return replace(part, tables={name: open_table(held) for name, held in part.tables.items()})
+
+    try:
+        return open_part(part)
+    finally:
+        # The two functions refer to each other, which would keep the tables until garbage is next collected.
+        changed.clear()
+        kept.clear()
+
+
+def stored_bytes(part: Part) -> int:
+    """The size of the part's tables on disk. A loader tells it by its `size_bytes`."""
+    return sum(getattr(held, "size_bytes", 0) for held in stored(part).tables.values())
+
+
+def stored_at(part: Part) -> Path | None:
+    """What another machine must see to read the part. A loader tells it by its `path`."""
+    return next(filter(None, (getattr(held, "path", None) for held in stored(part).tables.values())), None)
