@@ -66,3 +66,9 @@ def test_a_known_lack_of_permission_is_found_before_the_program_starts(machine, 
     assert (done.returncode, done.stdout) == (0, "ran\n")
     assert times_said(PERMISSION, done.stderr) == 1
     assert gpuprof.load(machine.output).kernels["duration_ns"].tolist() == [1000]
+
+
+def test_options_of_a_collection_that_was_not_asked_for_are_not_ignored_in_silence(machine):
+    done = machine.gpuprof("run", "--dry-run", "--sampling-period", "4096", "--first-launches", "1", "--", "true")
+    assert times_said("no effect: --sampling-period.", done.stderr) == 1
+    assert times_said("no effect: --first-launches.", done.stderr) == 1

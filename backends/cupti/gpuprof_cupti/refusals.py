@@ -1,13 +1,22 @@
-"""Counters and stalls are refused for the same causes, and a profile gives each remedy once."""
+"""Why counters or stalls are not collected. They share the causes, and a profile gives each remedy once."""
 
+import logging
 import re
 from collections.abc import Iterator
 
 from gpuprof.plugins import Loss, Plan, Spool
 from gpuprof_cupti import diagnosis
 
+log = logging.getLogger("gpuprof")
+
 _AFTER_THE_CAUSE = re.compile(r"(?<=\d\.) (?=[A-Z])")
 _RESTRICTED = "the driver limits them to administrators (CUPTI_ERROR_INSUFFICIENT_PRIVILEGES, 35)."
+
+
+def warn_of_idle_options(plan: Plan, collection: str, *names: str) -> None:
+    """For a plan that does not ask for the collection."""
+    if given := [f"--{name.replace('_', '-')}" for name in names if name in plan.options]:
+        log.warning("without `--collect %s`, this has no effect: %s.", collection, ", ".join(given))
 
 
 def if_permitted(plan: Plan, collection: str) -> Plan:

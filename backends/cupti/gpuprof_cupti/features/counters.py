@@ -13,7 +13,7 @@ from gpuprof_cupti.collector import Setting
 from gpuprof_cupti.counters import ceilings
 from gpuprof_cupti.counters.catalogue import DURATION, Catalogue
 from gpuprof_cupti.features import Feature
-from gpuprof_cupti.refusals import if_permitted
+from gpuprof_cupti.refusals import if_permitted, warn_of_idle_options
 
 if TYPE_CHECKING:
     from gpuprof_cupti.trace import Trace
@@ -23,7 +23,14 @@ COLLECTIVES = (
     r"(?i)nccl|nvshmem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce|deep_ep::"
     r"|multimem|symmetric_?memory"
 )
-_BARRIER_STALLS = "smsp__warp_issue_stalled_barrier_per_warp_active.pct"
+# What the portable metrics leave unseen: waiting at barriers, and how busy the L2 cache and the FP64 unit are.
+_FOR_DIAGNOSIS = (
+    "smsp__warp_issue_stalled_barrier_per_warp_active.pct",
+    "lts__t_sectors.avg.pct_of_peak_sustained_elapsed",
+    "lts__t_tag_requests.avg.pct_of_peak_sustained_elapsed",
+    "lts__d_sectors.avg.pct_of_peak_sustained_elapsed",
+    "sm__pipe_shared_cycles_active_realtime.avg.pct_of_peak_sustained_elapsed",
+)
 # The collector matches in C++, whose expressions lack these. An escaped letter is passed over.
 _PYTHON_ONLY = re.compile(r"(\(\?(?![:=!])|\\[AZN1-9]|[*+?}]\+|\{,)|\\.")
 
@@ -39,6 +46,7 @@ class Counters(Feature):
     def prepare(self, plan: Plan) -> Plan:
         ceilings.check(plan)
         if "counters" not in plan.collect:
+            warn_of_idle_options(plan, "counters", "first_launches", "warm_caches")
             return plan
         _check_filters(plan)
         try:
@@ -49,7 +57,7 @@ class Counters(Feature):
                 return plan.without("counters", str(fault))
             catalogue = None
         if catalogue:
-            plan = _with_barrier_stalls(plan, catalogue, catalogue.passes(plan.counters))
+            plan = _with_free_counters(plan, catalogue, catalogue.passes(plan.counters))
         return if_permitted(plan, "counters")
 
     def passes(self, plan: Plan) -> Sequence[Plan]:
@@ -95,12 +103,16 @@ def _check_filters(plan: Plan) -> None:
             )
 
 
-def _with_barrier_stalls(plan: Plan, catalogue: Catalogue, passes: int) -> Plan:
-    """Nothing else in the default set shows a kernel that waits at barriers. It is added where it costs no pass."""
-    more = tuple(dict.fromkeys((*plan.counters, _BARRIER_STALLS)))
-    with suppress(Error):  # a chip without that counter
-        if "default" in plan.metrics and not plan.blocks and catalogue.passes(more) == passes:
-            return replace(plan, counters=more)
+def _with_free_counters(plan: Plan, catalogue: Catalogue, passes: int) -> Plan:
+    """The default set gets those that sharpen its diagnosis and cost no pass."""
+    if "default" not in plan.metrics or plan.blocks:
+        return plan
+    # CUPTI is slow to answer, so they are tried together first.
+    for extra in (_FOR_DIAGNOSIS, *zip(_FOR_DIAGNOSIS)):
+        more = tuple(dict.fromkeys((*plan.counters, *extra)))
+        with suppress(Error):  # a chip without that counter
+            if more != plan.counters and catalogue.passes(more) == passes:
+                plan = replace(plan, counters=more)
     return plan
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from gpuprof.plugins import Item, Option, Plan
 from gpuprof_cupti.collector import Setting
 from gpuprof_cupti.features import Feature
-from gpuprof_cupti.refusals import if_permitted
+from gpuprof_cupti.refusals import if_permitted, warn_of_idle_options
 from gpuprof_cupti.sampling.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Stalls(Feature):
 
     def prepare(self, plan: Plan) -> Plan:
         if "stalls" not in plan.collect:
+            warn_of_idle_options(plan, "stalls", "sampling_mode", "sampling_period")
             return plan
         Settings.of(plan)
         return if_permitted(plan, "stalls")
