@@ -1,6 +1,7 @@
 // A stand-in for libcupti that keeps the promises of its headers: per-thread buffers, buffers withheld while
 // a record is unfinished, records longer than the client's structs, a drop counter that resets, one subscriber.
 // Built with OLD_RELEASE, it lacks what CUDA 12.4 lacked.
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <string>
 
 #include "standin.h"
 
@@ -23,6 +25,22 @@ struct Buffer {
   uint64_t done_ns;
   long thread;  // 0 once it is full
 };
+
+// With STANDIN_DELIVERIES naming a file, it gets a line for each buffer: "given TIME CORRELATION..." with its kernels,
+// and "reading TIME" when the client begins on it.
+void witness(const char* what, const uint8_t* records = nullptr, size_t bytes = 0) {
+  static const char* const path = std::getenv("STANDIN_DELIVERIES");
+  if (!path) return;
+  static const int file = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
+  std::string line = std::string(what) + " " + std::to_string(now());
+  for (size_t at = 0; at < bytes; at += kRecordBytes) {
+    const auto& kernel = *reinterpret_cast<const CUpti_ActivityKernel9*>(records + at);
+    if (kernel.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && !std::strstr(kernel.name, "gpuprof"))
+      line += " " + std::to_string(kernel.correlationId);
+  }
+  line += "\n";
+  if (write(file, line.data(), line.size()) < 0) abort();
+}
 
 struct Cupti : Tracer {
   std::recursive_mutex mutex;
@@ -87,6 +105,7 @@ struct Cupti : Tracer {
         auto& kernel = *reinterpret_cast<CUpti_ActivityKernel9*>(at);
         if (kernel.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kernel.end > now()) kernel.start = kernel.end = 0;
       }
+      witness("given", buffer.data, buffer.used);
       complete(nullptr, 0, buffer.data, buffer.size, buffer.used);
       return true;
     });
@@ -175,6 +194,7 @@ EXPORT CUptiResult cuptiActivityFlushAll(uint32_t forced) {
 EXPORT CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes, CUpti_Activity** record) {
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + kRecordBytes : buffer;
   if (next >= buffer + valid_bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  if (next == buffer) witness("reading");
   if (const long delay = next == buffer ? setting("STANDIN_SLOW_READER_MS", 0) : 0) usleep(1000 * delay);
   *record = reinterpret_cast<CUpti_Activity*>(next);
   return CUPTI_SUCCESS;
@@ -199,3 +219,10 @@ EXPORT CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_Callb
   return result;
 }
 #endif
+
+// What a launch still pays for: activity kinds, and callbacks on calls.
+EXPORT size_t standin_tracing_cost() {
+  LOCKED;
+  const auto is_call = [](auto each) { return each.first <= CUPTI_CB_DOMAIN_RUNTIME_API; };
+  return cupti.kinds.size() + std::count_if(cupti.watched.begin(), cupti.watched.end(), is_call);
+}

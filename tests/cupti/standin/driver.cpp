@@ -40,6 +40,7 @@ struct Call {
   const char* symbol = nullptr;
   uint32_t correlation;
   uint64_t start = now(), scratch = 0;
+  CUresult result = CUDA_SUCCESS;
 
   Call(CUpti_CallbackId id, const void* parameters = nullptr, const char* symbol = nullptr)
       : id(id), parameters(parameters), symbol(symbol), correlation(++last_correlation) {
@@ -54,7 +55,6 @@ struct Call {
     if (tracer) tracer.load()->call(domain, id, correlation, start);
   }
   void tell(CUpti_ApiCallbackSite site) {
-    CUresult result = CUDA_SUCCESS;
     const CUpti_CallbackData data{site, "", parameters, &result, symbol, stack[depth], 1, &scratch, correlation};
     if (tracer) tracer.load()->callback(domain, id, &data);
   }
@@ -167,7 +167,7 @@ EXPORT CUresult cuCtxSynchronize() {
   const uint64_t done = stack[depth]->busy_until;
   lock.unlock();
   while (now() <= done) usleep(50);
-  return std::getenv("STANDIN_GPU_FAULT") ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+  return call.result = std::getenv("STANDIN_GPU_FAULT") ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
 EXPORT CUresult cuModuleLoadData(CUmodule* module, const void*) {

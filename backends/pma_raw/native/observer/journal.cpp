@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
@@ -58,8 +59,12 @@ const std::string& Journal::folder() {
   // Each exec leaves the pid as it was, and the CUPTI collector then adds an x to the name.
   while (exists(folder_ + "x") || exists(folder_ + kLogName)) folder_ += "x";
   mkdir(folder_.c_str(), 0700);
-  File(folder_ + "/process.json", O_WRONLY | O_CREAT | O_EXCL)
-      .write(R"({"version":1,"pid":)" + std::to_string(getpid()) + "}");
+  // Through a draft, since a kill must not leave it empty. The collector's own says more, and is kept.
+  const std::string identity = folder_ + "/process.json", draft = folder_ + "/.process.json.pma";
+  if (!exists(identity) &&
+      File(draft, O_WRONLY | O_CREAT | O_TRUNC).write(R"({"version":1,"pid":)" + std::to_string(getpid()) + "}")) {
+    std::rename(draft.c_str(), identity.c_str());
+  }
   const File log(folder_ + kLogName, O_WRONLY | O_CREAT);
   // So that the log can still tell of a full disk.
   fallocate(log.number, FALLOC_FL_KEEP_SIZE, 0, kLogReserveBytes);
