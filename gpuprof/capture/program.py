@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from gpuprof.capture.signals import Forwarder
@@ -47,7 +47,10 @@ def program_name(command: Sequence[str]) -> str:
 
 
 def run_program(
-    command: Sequence[str], environment: Mapping[str, str], kept_signals: Collection[int] = ()
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    kept_signals: Collection[int] = (),
+    on_start: Callable[[int], object] = lambda pid: None,
 ) -> tuple[int, int]:
     """Return the pid and the status, which is negative for a signal. All but `kept_signals` are passed on."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -55,6 +58,7 @@ def run_program(
     with Forwarder(kept_signals) as forwarder:
         child = _start(command, environment)
         forwarder.follow(child)
+        on_start(child.pid)
         return child.pid, child.wait()
 
 
