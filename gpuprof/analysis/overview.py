@@ -6,6 +6,7 @@ from gpuprof.analysis import findings
 from gpuprof.analysis.census import CENSUS
 from gpuprof.analysis.operators import CATEGORY_SUMS, OPERATOR_SUMS, category_totals, operator_tables
 from gpuprof.analysis.peaks import PEAK_ASSUMPTIONS
+from gpuprof.analysis.ranks import RANKS, job_of
 from gpuprof.analysis.reduction import Reduction, reduce
 from gpuprof.analysis.results import Overview
 from gpuprof.analysis.steps import OUTLINES, main_timeline, outlines
@@ -21,7 +22,7 @@ def without_peaks(soc: Soc | None) -> str:
 
 def overview(recording: Recording, *also: Reduction[Any]) -> Overview:
     """See `Overview`, in results.py, for the tables and their columns. `also` is reduced in the same pass."""
-    recording = reduce(recording, CENSUS, OUTLINES, CATEGORY_SUMS, OPERATOR_SUMS, findings.THROTTLING, *also)
+    recording = reduce(recording, CENSUS, OUTLINES, CATEGORY_SUMS, OPERATOR_SUMS, findings.THROTTLING, RANKS, *also)
     main = main_timeline(recording)
     soc = main.launches.soc
     categories = category_totals(recording)
@@ -45,6 +46,7 @@ def overview(recording: Recording, *also: Reduction[Any]) -> Overview:
         headline=findings.headline(main.split, categories, recording.is_partial),
         findings=(
             *findings.throttling(recording),
+            *(job.alarms if (job := job_of(recording)) else ()),
             *findings.time_findings(main.split),
             *findings.operator_findings(operators),
         ),

@@ -11,6 +11,7 @@ import numpy as np
 from gpuprof.analysis.census import CENSUS
 from gpuprof.analysis.findings import THROTTLING, timeline_assumptions
 from gpuprof.analysis.peaks import group_work
+from gpuprof.analysis.ranks import RANKS
 from gpuprof.analysis.reduction import Reduction, reduce
 from gpuprof.analysis.results import Finding
 from gpuprof.analysis.stalls import SAMPLES
@@ -23,6 +24,7 @@ from gpuprof.comparison.findings import findings, headline
 from gpuprof.comparison.labels import side_labels
 from gpuprof.comparison.matching import match
 from gpuprof.comparison.noise import step_margin_ns, summed_margin_ns
+from gpuprof.comparison.ranks import job_pair
 from gpuprof.comparison.result import Pair, Result, Side
 from gpuprof.comparison.signals import row_metrics, stall_shares
 from gpuprof.comparison.verdicts import NOT_TIMED, verdict
@@ -47,7 +49,7 @@ def compare_recordings(
     """`names`, one for each side, tell apart profiles with the same GPU and label. `also` is reduced in passing."""
     if not candidates:
         raise Error("there is nothing to compare the baseline with. Give at least one candidate.")
-    needs = (CENSUS, OUTLINES, THROTTLING, SAMPLES, *also)
+    needs = (CENSUS, OUTLINES, THROTTLING, SAMPLES, RANKS, *also)
     recordings = [reduce(each, *needs) for each in (baseline, *candidates)]
     inputs = list(map(_input, recordings, side_labels(recordings, names or [None] * len(recordings))))
     return Result(tuple(_pair(_with_like_peaks(inputs[0], candidate, needs)) for candidate in inputs[1:]))
@@ -130,11 +132,12 @@ def _pair(inputs: Sequence[_Input]) -> Pair:
         untimed = {name: getattr(pair, name)[:0] for name in ("gap", "categories", "copies")}
         pair = replace(pair, verdict=NOT_TIMED, rows=tables.without_verdicts(rows), **untimed)
     remarks = [remark for each in inputs for remark in each.remarks]
+    jobs = job_pair(inputs[0].recording, inputs[1].recording, pair.labels)
     return replace(
         pair,
         headline=headline(pair),
-        findings=tuple(findings(pair, work)),
-        assumptions=(*assumptions(pair, is_partial, with_transfers), *remarks),
+        findings=(*findings(pair, work), *(jobs.findings if jobs else ())),
+        assumptions=(*assumptions(pair, is_partial, with_transfers), *remarks, *(jobs.notes if jobs else ())),
     )
 
 

@@ -60,6 +60,8 @@ GROUPINGS = {
     "range": ("ranges", "range_tables", "RANGE_NEEDS"),
     "thread": ("ranges", "thread_tables", "THREAD_NEEDS"),
     "category": ("breakdowns", "by_category", "CATEGORY_NEEDS"),
+    "rank": ("ranks", "rank_tables", "NEEDS"),
+    "collective": ("ranks", "collective_tables", "NEEDS"),
     "memory": ("memory", "memory_tables", "NEEDS"),
     "telemetry": ("telemetry", "telemetry_tables", "NEEDS"),
 }
@@ -112,7 +114,12 @@ def summary_view(recording: Recording, by: str = "kernel", sort: str | None = No
         Fact("span_ns", "First to last" if worked.gpus < 2 else "Their spans", worked.span_ns, "duration"),
     ]
     notes = [*note_lines(recording), *(percentile_notes(recording) if by == "kernel" else ())]
-    return View(info.label or "Profile", recording.losses, (), facts, tables, notes)
+    view = View(info.label or "Profile", recording.losses, (), facts, tables, notes)
+    if by in ("rank", "collective"):
+        from gpuprof.report.ranks import with_job
+
+        return with_job(view, recording)
+    return view
 
 
 def _sorted(table: TableView, key: str) -> TableView:

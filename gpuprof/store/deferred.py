@@ -38,22 +38,23 @@ class _KeptTable:
     """Reads each column once, unless the table is too long to hold twice."""
 
     load: TableLoader
-    columns: dict[str, pa.ChunkedArray | None] = field(default_factory=dict)
+    columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+    """With those that the table turned out not to have."""
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
-        missing = None if columns is None else [name for name in columns if name not in self.columns]
+        missing = None if columns is None else [name for name in columns if name not in self.asked]
         if missing == []:
-            found = dict(self.columns)
-        else:
-            try:
-                rows = self.load(missing)
-            except Error as fault:
-                raise Unreadable(str(fault)) from None
-            read = dict(zip(rows.column_names, rows.columns, strict=True))
-            found = read if missing is None else {name: pa.nulls(len(rows)) for name in missing} | read | self.columns
-            if len(rows) <= _MOST_KEPT_ROWS:
-                self.columns |= found
-        return pa.table({name: found[name] for name in columns or found})
+            return pa.table(self.columns)
+        try:
+            rows = self.load(missing)
+        except Error as fault:
+            raise Unreadable(str(fault)) from None
+        if len(rows) > _MOST_KEPT_ROWS:
+            return rows
+        self.columns |= dict(zip(rows.column_names, rows.columns, strict=True))
+        self.asked.update(missing or (), rows.column_names)
+        return rows if missing is None else pa.table(self.columns)
 
 
 def defer(part: Part, apply: Callable[[Part], Part], names: Iterable[str]) -> Part:

@@ -10,7 +10,7 @@ from gpuprof.cli.outputs import DEFAULT_ROWS, format_option, print_view, top_opt
 @click.argument("path", metavar="INPUT", type=INPUT)
 @click.option(
     "--by",
-    type=click.Choice(["kernel", "op", "range", "thread", "category", "memory", "telemetry"]),
+    type=click.Choice(["kernel", "op", "range", "thread", "category", "rank", "collective", "memory", "telemetry"]),
     default="kernel",
     help="What a row stands for. `range` is a tree, and `thread` one for each thread.",
 )
