@@ -29,6 +29,7 @@ class Forwarder:
         self._witness: subprocess.Popen[bytes] | None = None
         self._waiting: list[int] = []
         self._is_busy = False
+        self.stop_signal = 0
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
@@ -53,6 +54,8 @@ class Forwarder:
             self._undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
 
     def _on_signal(self, number: int, _frame: object) -> None:
+        if not self.stop_signal and number in (signal.SIGINT, signal.SIGTERM):
+            self.stop_signal = number
         self._waiting.append(number)
         # Handlers can interrupt each other, and then the outermost does the work.
         while self._program and self._waiting and not self._is_busy:
