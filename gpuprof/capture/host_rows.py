@@ -40,6 +40,10 @@ def convert(spool: Spool, process: ProcessSpool) -> Iterator[Item]:
         elif entry["event"] == streams.FAILED:
             message = f"Later ranges and marks are missing, since they could not be written: {entry['cause']}."
             yield Loss("dropped", message, None, process.process)
+    events = [entry["event"] for entry in log]
+    if events.count("buffering") > events.count("closed") and streams.FAILED not in events and spool.only_pid is None:
+        message = "A process never closed its record of ranges and marks, so the last quarter second may lack some."
+        yield Loss("cut_short", message, None, process.process)
 
 
 class _Labels:
