@@ -1,0 +1,108 @@
+"""What the comparison of a job's ranks shows, in sentences."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from gpuprof.analysis.ranks.results import Job, Straggler
+from gpuprof.analysis.ranks.stragglers import LEAST_STRETCHES
+from gpuprof.analysis.results import Finding
+from gpuprof.analysis.wording import counted, duration, percent, signed, title
+
+_NOTABLE_SHARE = 0.05
+_LEAST_CAUSE_SHARE = 0.25
+_MOST_LISTED = 8
+_HOW_OFTEN = {"persistent": "persistently ", "intermittent": "at times ", "once": "once ", "yes": ""}
+
+
+def listed(names: Iterable[str]) -> str:
+    """`rank 1, rank 2` as `ranks 1, 2`."""
+    shown = list(names)
+    if len(shown) > 1 and all(name.startswith("rank ") for name in shown):
+        shown = [f"ranks {shown[0].removeprefix('rank ')}", *(name.removeprefix("rank ") for name in shown[1:])]
+    return ", ".join(shown[:_MOST_LISTED]) + (f" and {len(shown) - _MOST_LISTED:,} more" * (len(shown) > _MOST_LISTED))
+
+
+def job_findings(job: Job) -> Iterator[Finding]:
+    late = job.ranks[job.ranks["straggler"].notna()].sort_values("late_ns", ascending=False, kind="stable")
+    if len(late) > len(job.stragglers):
+        yield _crowd(job, late)
+    for straggler in job.stragglers[: 1 if len(late) > len(job.stragglers) else None]:
+        yield _straggler(job, straggler)
+    yield from _waiting(job, has_straggler=len(late) > 0)
+
+
+def _crowd(job: Job, late: pd.DataFrame) -> Finding:
+    hosts = late["host"].dropna().unique().tolist()
+    where = f", all on {hosts[0]}" if len(hosts) == 1 and job.ranks["host"].nunique() > 1 else ""
+    return Finding(
+        f"{len(late):,} of {len(job.ranks):,} ranks are stragglers{where}.",
+        f"Latest first: {listed(late['name'])}. They are behind by {duration(late['late_ns'].min())} to "
+        f"{duration(late['late_ns'].max())} {job.per}.",
+        "straggler",
+    )
+
+
+def _straggler(job: Job, straggler: Straggler) -> Finding:
+    row: dict[Any, Any] = job.ranks.iloc[straggler.row].to_dict()
+    who = (
+        row["name"][0].upper()
+        + row["name"][1:]
+        + (f" ({row['host']})" if job.ranks["host"].nunique() > 1 and pd.notna(row["host"]) else "")
+    )
+    amount = f"{duration(row['late_ns'])} {job.per}, {percent(row['late_ns'], job.typical('time_ns'))} of the time"
+    causes = [
+        (time, place, names)
+        for time, place, names in (
+            (straggler.gpu_ns, "on the GPU", straggler.operators),
+            (straggler.host_ns, "on the host", straggler.host_ranges),
+        )
+        if time >= _LEAST_CAUSE_SHARE * row["late_ns"]
+    ]
+    causes.sort(key=lambda cause: -cause[0])
+    where = f" It loses the time {causes[0][1]}" if causes else ""
+    if causes and causes[0][2]:
+        where += f", most in {title(causes[0][2][0][0])}"
+    evidence = [_cause(*cause) for cause in causes] or ["Neither its GPU work nor its idle time explains that."]
+    if pd.isna(row["late_out_of"]):
+        sentence = f"{who} takes longer than the typical rank by {amount}."
+    else:
+        sentence = f"{who} is {_HOW_OFTEN[row['straggler']]}late: the others wait {amount}."
+        unit = "steps" if job.is_per_step else "stretches of the recording"
+        often = f"Late in {row['late_in']:,} of {row['late_out_of']:,} {unit}"
+        if row["late_out_of"] < LEAST_STRETCHES:
+            often += " (too few to tell whether it lasts)"
+        evidence.insert(
+            0, f"{often}, and last to arrive at {percent(row['last_share'], 1)} of its matched collectives."
+        )
+    return Finding(sentence + (where and f"{where}."), " ".join(evidence), "straggler")
+
+
+def _cause(time: int, place: str, names: list[tuple[str, int]]) -> str:
+    within = ", ".join(f"{title(name)} {signed(excess)}" for name, excess in names)
+    return f"It spends {duration(time)} more {place} than the typical rank{within and f': {within}'}."
+
+
+def _waiting(job: Job, has_straggler: bool) -> Iterator[Finding]:
+    waiting, transfer = (job.ranks[name].dropna().to_numpy(float) for name in ("waiting_ns", "transfer_ns"))
+    if not len(waiting):
+        return
+    ranks = (
+        "The ranks"
+        if job.ranks["rank"].notna().any()
+        else "The GPUs"
+        if job.ranks["process"].nunique() == 1
+        else "The processes"
+    )
+    both = waiting.mean() + transfer.mean()
+    evidence = (
+        f"On average they wait {duration(waiting.mean())} and transfer for at most {duration(transfer.mean())} "
+        f"{job.per}, in {counted(job.collectives['matched'].sum(), 'matched collective')}."
+    )
+    if waiting.mean() < _NOTABLE_SHARE * job.typical("time_ns"):
+        if not has_straggler:
+            yield Finding(f"{ranks} keep pace with each other: none is a straggler.", evidence, "balanced")
+        return
+    sentence = f"{ranks} spend {percent(waiting.mean(), both)} of their time in collectives waiting for each other"
+    yield Finding(sentence + ("." if has_straggler else ", and take turns at being late."), evidence, "waiting")

@@ -1,0 +1,191 @@
+"""The map step: one process as the little that a comparison of ranks needs, and how those digests are joined."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuprof.analysis.attribution import RangeTree, integers, take
+from gpuprof.analysis.categories import COLLECTIVE, matches, pattern
+from gpuprof.analysis.intervals import union
+from gpuprof.analysis.launches import launches_in
+from gpuprof.analysis.nesting import NONE, Integers
+from gpuprof.analysis.ranks.collectives import Channel, asked_at, collectives_in, is_host_collective
+from gpuprof.analysis.reduction import Process, Reduction, joined
+from gpuprof.analysis.steps import Timeline, Windows, timelines_in
+
+Rows = NDArray[Any]
+ROW = np.dtype(
+    [
+        *[("end", "i8"), ("duration", "i8"), ("size", "i8"), ("sequence", "i4")],
+        *[("step", "i4"), ("channel", "i4"), ("operation", "i1")],
+    ]
+)
+"""A collective. `step` is a place among its member's steps, and `channel` among its channels."""
+
+# 37 bytes each, so about 300 MiB in the process that compares the ranks.
+_MOST_ROWS = 1 << 23
+_MOST_NAMES = 300
+# A rank often leaves a little work on GPU 0 before it chooses its own.
+_LEAST_DEVICE_SHARE = 0.1
+
+
+class Totals(NamedTuple):
+    names: tuple[str, ...]
+    time_ns: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One process on one GPU. Its times are sums over its steps or, with none, from its first work to its last."""
+
+    process: str
+    rank: int | None
+    world_size: int | None
+    restart: int
+    host: str | None
+    device: int | None
+    steps: int
+    step_numbers: Integers | None
+    """The source's own, which every rank shares."""
+    time_ns: int
+    busy_ns: int
+    """With GPU work other than collectives."""
+    communication_ns: int
+    """With a collective, and no other work."""
+    operators: Totals
+    host_ranges: Totals
+    channels: list[Channel]
+    collectives: Rows
+    collective_count: int
+    """Those beyond `collectives` did not fit."""
+
+
+def _digest(process: Process) -> list[Member]:
+    launches = launches_in(process)
+    rows, channels = collectives_in(process.part, launches, process.rank)
+    if process.rank is None and rows.empty and launches.kernels.empty:
+        return []
+    lines = timelines_in(process)
+    work = np.array([line.launches.kernels["duration"].sum() for line in lines])
+    communicating = set(rows["device"].unique().tolist()) if len(rows) else set()
+    lines = [
+        line
+        for line, own in zip(lines, work, strict=True)
+        if line.device in communicating or own >= _LEAST_DEVICE_SHARE * work.max()
+    ]
+    members = []
+    for line in lines:
+        # What ran on the host stands with the first GPU.
+        devices = [line.device, NONE] if line is lines[0] else [line.device]
+        members.append(_member(process, line, rows[rows["device"].isin(devices)] if len(rows) else rows, channels))
+    return _capped(sorted(members, key=lambda member: member.device or 0))
+
+
+def _merge(digests: Sequence[list[Member]]) -> list[Member]:
+    return _capped([*digests[0], *map(_sharing_names, joined(digests[1:]))])
+
+
+RANKS = Reduction(_digest, _merge)
+
+
+def _sharing_names(member: Member) -> Member:
+    """Kernel names are long, and a thousand ranks have the same ones."""
+    operators, host_ranges = (
+        Totals(tuple(map(sys.intern, each.names)), each.time_ns) for each in (member.operators, member.host_ranges)
+    )
+    return replace(member, operators=operators, host_ranges=host_ranges)
+
+
+def _capped(members: list[Member]) -> list[Member]:
+    """The cap only falls as members are added, so the order of merging makes no difference."""
+    most = _MOST_ROWS >> max(sum(each.collective_count > 0 for each in members) - 1, 0).bit_length()
+    return [
+        each if len(each.collectives) <= most else replace(each, collectives=each.collectives[:most].copy())
+        for each in members
+    ]
+
+
+def _member(process: Process, line: Timeline, rows: pd.DataFrame, channels: list[Channel]) -> Member:
+    steps, work = line.steps, line.work
+    packed = np.zeros(len(rows), ROW)
+    if len(rows):
+        rows = rows.assign(step=steps.index_of(rows["asked"].to_numpy()))
+        for name in ROW.names or ():
+            packed[name] = rows[name]
+    start = np.concatenate([work["start"].to_numpy(np.int64), packed["end"] - packed["duration"]])
+    end = np.concatenate([work["end"].to_numpy(np.int64), packed["end"]])
+    windows = steps if len(steps) or not len(start) else Windows(start.min(keepdims=True), end.max(keepdims=True))
+    busy = line.busy_ns(windows, ~work["is_collective"].to_numpy())
+    return Member(
+        process=process.name,
+        rank=process.rank,
+        world_size=process.row.get("world_size"),
+        restart=process.row.get("restart") or 0,
+        host=process.host,
+        device=line.device,
+        steps=len(steps),
+        step_numbers=_step_numbers(line.launches.tree, steps),
+        time_ns=int(windows.lengths.sum()),
+        busy_ns=busy,
+        communication_ns=windows.inside_ns(*union(start, end)) - busy,
+        operators=_operators(line),
+        host_ranges=_host_ranges(line.launches.tree, windows),
+        channels=channels,
+        collectives=packed,
+        collective_count=len(packed),
+    )
+
+
+def _step_numbers(tree: RangeTree, steps: Windows) -> Integers | None:
+    ranges = tree.ranges[tree.is_step & np.isin(integers(tree.ranges["start_ns"]), steps.start)]
+    names = ranges.drop_duplicates("start_ns").sort_values("start_ns")["name"].astype("string")
+    numbers = integers(pd.to_numeric(names.str.extract(r"(?<!\d)(\d{1,9})$", flags=re.ASCII)[0]))
+    is_numbered = 0 < len(numbers) == len(steps) and NONE not in numbers and len(np.unique(numbers)) == len(numbers)
+    return numbers if is_numbered else None
+
+
+def _operators(line: Timeline) -> Totals:
+    """By name alone, since ranks with uneven inputs run the same operators on other shapes."""
+    launches = line.launches
+    kernels, transfers = launches.kernels, launches.transfers
+    names = [label.name for label in launches.operators]
+    own_name = len(names) + kernels["name"].cat.codes.to_numpy(np.int64)
+    names += kernels["name"].cat.categories.tolist()
+    codes = [
+        np.where(kernels["operator"] == NONE, own_name, kernels["operator"]),
+        len(names) + transfers["name"].cat.codes.to_numpy(np.int64),
+    ]
+    names += transfers["name"].cat.categories.tolist()
+    times = [kernels["duration"].where(kernels["category"] != COLLECTIVE, 0), transfers["duration"]]
+    asked = np.concatenate([asked_at(kernels), asked_at(transfers)])
+    is_counted = line.steps.index_of(asked) != NONE if len(line.steps) else True
+    return _largest(names, np.concatenate(codes), np.concatenate(times) * is_counted)
+
+
+def _host_ranges(tree: RangeTree, windows: Windows) -> Totals:
+    """The time in each range and outermost operator that no other inside it takes."""
+    ranges, positions = tree.ranges, np.arange(len(tree.parent))
+    is_shown = (tree.is_label | (tree.operator == positions)) & ranges["duration_ns"].notna().to_numpy()
+    duration = integers(ranges["duration_ns"], 0) * is_shown
+    around = take(tree.innermost(is_shown), tree.parent)
+    inner = np.bincount(around + 1, duration, len(positions) + 1)[1:].astype(np.int64)
+    communicates = is_host_collective(tree) | matches(ranges["name"], pattern("collectives", "ranges"))
+    is_counted = is_shown & ~communicates & (windows.index_of(integers(ranges["start_ns"])) != NONE)
+    names = ranges["name"].cat
+    own = np.maximum(duration - inner, 0)
+    return _largest(names.categories.tolist(), names.codes.to_numpy(np.int64)[is_counted], own[is_counted])
+
+
+def _largest(names: list[str], codes: Integers, times: Integers) -> Totals:
+    merged, distinct = pd.factorize(np.array(names, object))
+    totals = np.bincount(merged[codes], times, len(distinct)).astype(np.int64)
+    order = np.argsort(-totals, kind="stable")[: min(_MOST_NAMES, np.count_nonzero(totals))]
+    return Totals(tuple(distinct[order].tolist()), totals[order])

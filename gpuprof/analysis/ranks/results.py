@@ -1,0 +1,66 @@
+"""What the comparison of a job's ranks yields."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpuprof.analysis.results import Finding
+
+
+@dataclass(frozen=True, eq=False)
+class Straggler:
+    row: int
+    """Its place in `Job.ranks`."""
+    lateness_ns: np.ndarray
+    """For each step or stretch; NaN where that is unknown, and empty where no collectives show it."""
+    gpu_ns: int
+    host_ns: int
+    """How much longer than the typical rank it works on the GPU, and does nothing there."""
+    operators: list[tuple[str, int]]
+    host_ranges: list[tuple[str, int]]
+    """Where it takes longer than the typical rank, and by how much. Most first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Times in `ranks` and `operators` are per step if `is_per_step`, and else for the whole recording.
+
+    ranks:       name, rank, host, process, device, steps, time_ns = busy_ns + communication_ns (exposed) + idle_ns,
+                 transfer_ns and waiting_ns (of its matched collectives, hidden or not), late_ns (how much less it
+                 waits than the typical rank), late_in and late_out_of (steps, or stretches), last_share (of its
+                 matched collectives, those that it waited least in), collectives, unmatched, straggler (`persistent`,
+                 `intermittent`, `once`, `yes` where it cannot be told which, or null). In rank order.
+    operators:   name, ranks, typical_ns (the lower median), min_ns, max_ns, excess_ns (max - typical), spread (that
+                 over typical), slowest (a rank's name). Largest excess first.
+    collectives: name, group_size, size_bytes (the mean, within a power of two), calls (each counted once), matched,
+                 total_ns and share (over all ranks), mean_ns, transfer_ns and waiting_ns (per call and rank),
+                 waiting_share, algorithm_bytes_per_second, bus_bytes_per_second. Largest total first.
+    Unknown is null.
+    """
+
+    is_per_step: bool
+    world_size: int | None
+    ranks: pd.DataFrame
+    operators: pd.DataFrame
+    collectives: pd.DataFrame
+    stragglers: tuple[Straggler, ...]
+    """The latest first, and at most a few: `ranks` marks them all."""
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the figures rest on, and what could not be matched."""
+
+    @property
+    def alarms(self) -> tuple[Finding, ...]:
+        """The one finding that belongs among those about the whole profile, if there is any."""
+        return tuple(finding for finding in self.findings[:1] if finding.kind != "balanced")
+
+    @property
+    def per(self) -> str:
+        """What follows a time in a sentence."""
+        return "a step" if self.is_per_step else "in all"
+
+    def typical(self, column: str) -> float:
+        """The median over the ranks; NaN if none has a figure."""
+        values = self.ranks[column].dropna().to_numpy(float)
+        return float(np.median(values)) if len(values) else np.nan
