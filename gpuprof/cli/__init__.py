@@ -47,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             fault.show()
         except Error as fault:
             log.error("%s", fault)
+        except MemoryError:
+            log.error("there is not enough memory for this input. Allow the process more, or record less.")
         except click.Abort:
             return _INTERRUPTED
         except BrokenPipeError:

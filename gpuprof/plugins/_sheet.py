@@ -24,6 +24,7 @@ from gpuprof.store.items import Loss
 
 _BLOCK_BYTES = 1 << 24
 _BLOCK_CELLS = 200_000
+_MOST_FILLED_CELLS = 2_000_000
 
 
 @dataclass
@@ -207,7 +208,13 @@ class _Body:
 
     def _checked_rows(self) -> Iterator[list[str]]:
         width = len(self.header.names)
+        allowance = _MOST_FILLED_CELLS + len(self.data)
         for line, row in self._rows(self.data):
+            if (allowance := allowance - max(width - len(row), 0)) < 0:
+                raise Error(
+                    f"{self.path}, line {line}: the header has {width:,} columns, and the rows lack more cells than "
+                    "the limit of one for each byte. Export the file again."
+                )
             if (len(row) < self.least_cells and "".join(row).strip()) or "".join(row[width:]).strip():
                 shown = self.header.separator.join(row)[:60]
                 raise Error(

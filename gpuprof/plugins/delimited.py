@@ -17,12 +17,13 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpuprof.errors import Error
 from gpuprof.store.items import Loss
+from gpuprof.store.limits import MAX_VALUE_BYTES
 
 if TYPE_CHECKING:
     from gpuprof.plugins._sheet import Sheet as Sheet
@@ -65,13 +66,15 @@ def read_sheet(
 
     with source.open() as stream:
         text = io.TextIOWrapper(stream, _encoding(source), errors="replace")
-        header = _header(text, required)
+        header = _header(_lines(text, source), required)
         if header is None:
             wanted = ", ".join(name if isinstance(name, str) else name[0] for name in required)
             raise Error(f"{source.path} has no header line with the columns {wanted}.")
-        body = bytearray()
+        body, line_start = bytearray(), 0
         while chunk := text.read(_CHUNK_CHARACTERS):
             body += chunk.encode()
+            line_start = body.rfind(b"\n", line_start) + 1 or line_start
+            _check_line(len(body) - line_start, source)
     repeats = False
     if until and (end := re.search(f"(?m)^(?:{until})".encode(), body)):
         repeats = _header(io.StringIO(body[end.start() :].decode()), required) is not None
@@ -104,6 +107,17 @@ def _head_text(head: bytes, encoding: str) -> tuple[str, str]:
 def _encoding(source: Source) -> str:
     # The standard library's reading of a byte order mark. PowerShell redirects output as UTF-16.
     return json.detect_encoding(source.head)
+
+
+def _lines(text: io.TextIOWrapper, source: Source) -> Iterator[str]:
+    while line := text.readline(MAX_VALUE_BYTES + 1):
+        _check_line(len(line), source)
+        yield line
+
+
+def _check_line(length: int, source: Source) -> None:
+    if length > MAX_VALUE_BYTES:
+        raise Error(f"{source.path} has a line longer than the limit of {MAX_VALUE_BYTES >> 20} MiB, so it is not CSV.")
 
 
 def _header(lines: Iterable[str], required: Sequence[Name]) -> Header | None:

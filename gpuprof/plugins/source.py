@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import gzip
 import io
-import shutil
-import sqlite3
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from gpuprof.errors import Error
-from gpuprof.store.limits import MAX_FOLDER_FILES, max_expanded_bytes
+from gpuprof.store.limits import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, MAX_FOLDER_FILES, TOO_EXPANDED
 
 if TYPE_CHECKING:
+    import sqlite3
+
     from gpuprof.soc import Soc
 
 HEAD_BYTES = 256 * 1024
@@ -81,27 +80,12 @@ class Source:
         with self.open() as stream:
             return stream.read()
 
-    @contextmanager
-    def sqlite(self) -> Iterator[sqlite3.Connection]:
-        """A read-only connection. Text that is not UTF-8 is read with replacement characters."""
-        with ExitStack() as stack:
-            path = self.path
-            with path.open("rb") as raw:
-                compressed = raw.read(2) == _GZIP_MAGIC
-            if compressed:
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "input.db"
-                with self.open() as stream, path.open("wb") as copy:
-                    shutil.copyfileobj(stream, copy)
-            # `immutable` creates no side files, but would miss rows still in a write-ahead log.
-            mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-            try:
-                connection = sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", uri=True)
-                stack.enter_context(closing(connection))
-                connection.text_factory = lambda text: text.decode(errors="replace")
-                connection.execute("PRAGMA trusted_schema = OFF")
-                yield connection
-            except sqlite3.Error as fault:
-                raise Error(f"{self.path} is a damaged or incomplete database: {fault}") from None
+    def sqlite(self) -> AbstractContextManager[sqlite3.Connection]:
+        """A read-only connection, for a `with` block. Text that is not UTF-8 is read with replacement characters."""
+        from gpuprof.plugins._database import connect
+
+        with self.path.open("rb") as raw:
+            return connect(self, is_compressed=raw.read(2) == _GZIP_MAGIC)
 
 
 class _Content(io.RawIOBase):
@@ -109,8 +93,8 @@ class _Content(io.RawIOBase):
         self._source, self._raw, self._allow_truncated = source, raw, allow_truncated
         compressed = raw.peek(2)[:2] == _GZIP_MAGIC
         self._stream: io.BufferedIOBase = gzip.GzipFile(fileobj=raw) if compressed else raw
-        self._allowance = max_expanded_bytes(source.path.stat().st_size)
-        self._reported = 0
+        self._allowance = ALWAYS_ALLOWED_BYTES
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -122,11 +106,12 @@ class _Content(io.RawIOBase):
             if self._allow_truncated and isinstance(fault, EOFError):
                 return 0
             raise Error(f"{self._source.path} is a damaged or incomplete gzip file: {fault}") from None
-        self._allowance -= count
-        if self._allowance < 0:
-            raise Error(f"{self._source.path} expands far more than any trace does. Unpack it to read it anyway.")
+        taken = self._raw.tell() - self._position
+        self._position += taken
+        # What is not used of the allowance is not saved up, so that padding is refused wherever it begins.
+        self._allowance = min(self._allowance + MAX_EXPANSION * taken, ALWAYS_ALLOWED_BYTES) - count
+        if self._allowance < 0 and self._stream is not self._raw:
+            raise Error(f"{self._source.path} {TOO_EXPANDED}. Unpack it to read it anyway.")
         if self._source.on_progress:
-            position = self._raw.tell()
-            self._source.on_progress(position - self._reported)
-            self._reported = position
+            self._source.on_progress(taken)
         return count

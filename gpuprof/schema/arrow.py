@@ -143,8 +143,9 @@ def concatenate(table: str, pieces: Sequence[pa.Table]) -> pa.Table:
 
 
 def validate(table: str, rows: pa.Table) -> None:
-    """Check the values of one process's conformed rows."""
-    for column in declared_columns(table):
+    """Check the values of one process's conformed rows, in the columns that they have."""
+    present = set(rows.column_names)
+    for column in (column for column in declared_columns(table) if column.name in present):
         values = rows[column.name]
         where = f"table {table!r}, column {column.name!r}"
         if column.required and values.null_count:
@@ -153,10 +154,21 @@ def validate(table: str, rows: pa.Table) -> None:
             continue
         if column.non_negative and (lowest := pc.min(values).as_py()) < 0:
             raise SchemaError(f"{where}: it cannot be negative, but holds {lowest}; use null for unknown")
-        if column.choices and (strange := set(pc.unique(values).to_pylist()) - {*column.choices, None}):
+        if column.choices and (strange := _outside(values, column.choices)):
             raise SchemaError(f"{where}: {min(strange)!r} is not one of {', '.join(column.choices)}")
-        if table in TABLES and column.name == TABLES[table].key and len(pc.unique(values)) < len(values):
+        if table in TABLES and column.name == TABLES[table].key and _repeats(values):
             raise SchemaError(f"{where}: its values must be unique within a process, but some repeat")
+
+
+def _outside(values: pa.ChunkedArray, choices: Sequence[str]) -> set[str]:
+    listed = {text for chunk in values.chunks for text in chunk.dictionary.to_pylist()}
+    return set() if listed <= {*choices} else set(pc.unique(values).to_pylist()) - {*choices, None}
+
+
+def _repeats(values: pa.ChunkedArray) -> bool:
+    """Ids mostly rise, which is far quicker to see."""
+    rises = len(values) < 2 or (values.type == pa.int64() and pc.all(pc.less(values[:-1], values[1:])).as_py())
+    return not rises and len(pc.unique(values)) < len(values)
 
 
 def _check_names(table: str, names: Iterable[object]) -> None:

@@ -1,22 +1,23 @@
 """Kernel names: the readable form that is stored, and the short form that is shown."""
 
 import re
+from collections.abc import Iterable
 
-import pycxxfilt
+from gpuprof.schema.demangling import demangled
 
 _DESCRIPTOR_SUFFIX = re.compile(r"(?:\.kd| \(\.kd\)| \[clone \.kd\])$")
 
 
 def readable_name(raw_name: str) -> str:
     """Demangle, and drop the `.kd` that names a kernel's descriptor symbol."""
-    name = _DESCRIPTOR_SUFFIX.sub("", raw_name)
-    # Without the prefix check, a kernel called `f` would come back as `float`.
-    if not name.startswith("_Z"):
-        return name
-    try:
-        return str(pycxxfilt.demangle(name) or name)
-    except ValueError:
-        return name
+    return readable_names([raw_name])[0]
+
+
+def readable_names(raw_names: Iterable[str]) -> list[str]:
+    """`readable_name` of each, and far quicker for many long ones."""
+    names = [_DESCRIPTOR_SUFFIX.sub("", name) for name in raw_names]
+    readable = demangled(names)
+    return [readable.get(name, name) for name in names]
 
 
 def short_name(name: str) -> str:

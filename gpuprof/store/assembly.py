@@ -14,15 +14,14 @@ import pyarrow as pa
 from gpuprof.errors import Error
 from gpuprof.schema import TABLES
 from gpuprof.schema.arrow import SchemaError, common_types, concatenate, conform, repeat_text, to_table, validate, widen
-from gpuprof.schema.names import readable_name
+from gpuprof.schema.names import readable_names
 from gpuprof.store.fields import checked
 from gpuprof.store.items import Attachment, Batch, Info, Item, Loss, Note
 from gpuprof.store.recording import Part, Recording
 
-TABLE_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+# The three that are left out would collide with the other folders of a saved profile.
+TABLE_NAME = re.compile(r"(?!(?:parts|attachments|spool)$)[a-z][a-z0-9_]{0,63}")
 FILE_NAME = re.compile(r"\w[\w.@+-]{0,199}", re.ASCII)
-# These would collide with the other folders of a saved profile.
-_RESERVED_TABLE_NAMES = ("parts", "attachments", "spool")
 _COUNTED_TABLES = {"kernels": ("kernel", "kernels"), "transfers": ("copy or fill", "copies and fills")}
 
 
@@ -69,7 +68,7 @@ class Assembly:
 
     def _add_batch(self, batch: Batch, source: str) -> None:
         name = batch.table
-        if not TABLE_NAME.fullmatch(name) or name in _RESERVED_TABLE_NAMES:
+        if not TABLE_NAME.fullmatch(name):
             raise SchemaError(f"table {name!r}: use lower-case letters, digits and _ in an unreserved name")
         rows = to_table(name, batch.rows)
         if not len(rows):
@@ -158,7 +157,7 @@ def _complete_names(rows: pa.Table) -> pa.Table:
     if rows["name"].null_count < len(rows):
         return rows
     raw = rows["raw_name"].unify_dictionaries().combine_chunks()
-    readable = pa.array([readable_name(name) for name in raw.dictionary.to_pylist()]).dictionary_encode()
+    readable = pa.array(readable_names(raw.dictionary.to_pylist()), pa.string()).dictionary_encode()
     return _set(_set(rows, "raw_name", raw), "name", readable.take(raw.indices))
 
 

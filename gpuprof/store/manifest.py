@@ -29,6 +29,8 @@ def write_json(path: Path, content: object) -> None:
 
 def is_profile_folder(folder: Path) -> bool:
     try:
+        if not (folder / MANIFEST).is_file():  # opening a pipe would wait for ever
+            return False
         with (folder / MANIFEST).open("rb") as file:
             return bool(json.loads(file.read(MAX_MANIFEST_BYTES))["format"] == FORMAT)
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
@@ -48,21 +50,16 @@ def holds_only_a_profile(folder: Path) -> bool:
     return is_profile_folder(folder) and all(map(is_ours, folder.iterdir()))
 
 
-def check_version(manifest: dict[str, Any], where: object) -> None:
-    if manifest["version"] > FORMAT_VERSION:
+def check_version(version: int, where: object) -> None:
+    if version > FORMAT_VERSION:
         raise Error(
-            f"{where} has format version {manifest['version']}, and this gpuprof reads up to version "
+            f"{where} has format version {version}, and this gpuprof reads up to version "
             f"{FORMAT_VERSION}. Upgrade gpuprof to open it."
         )
 
 
 def encode_remarks(losses: Iterable[Loss], notes: Iterable[Note]) -> dict[str, object]:
     return {"losses": [asdict(loss) for loss in losses], "notes": [asdict(note) for note in notes]}
-
-
-def decode_remarks(content: dict[str, Any]) -> list[Loss | Note]:
-    losses = [Loss(str(f["kind"]), str(f["message"]), f["count"], f["process"]) for f in content.get("losses", ())]
-    return [*losses, *(Note(str(f["message"]), f["process"]) for f in content.get("notes", ()))]
 
 
 def decode_info(fields: dict[str, Any]) -> Info:

@@ -12,14 +12,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuprof.errors import Error
-from gpuprof.schema.arrow import SchemaError, conform
+from gpuprof.schema.arrow import SchemaError
 from gpuprof.store.assembly import FILE_NAME, TABLE_NAME
-from gpuprof.store.fields import checked
-from gpuprof.store.items import Info, Loss, Note
-from gpuprof.store.limits import MAX_MANIFEST_BYTES, max_expanded_bytes
+from gpuprof.store.descriptions import Format, Manifest, PartDescription, shaped
+from gpuprof.store.items import Loss, Note
+from gpuprof.store.limits import MAX_FOLDER_FILES, MAX_MANIFEST_BYTES, TOO_EXPANDED, max_expanded_bytes
 from gpuprof.store.manifest import (
     ATTACHMENTS,
     FORMAT,
@@ -27,10 +26,9 @@ from gpuprof.store.manifest import (
     PARTS,
     SPOOL,
     check_version,
-    decode_info,
-    decode_remarks,
     is_profile_folder,
 )
+from gpuprof.store.parquet import read_table
 from gpuprof.store.recording import Part, Recording
 
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -81,12 +79,17 @@ class _Archive(_Files):
         with zipfile.ZipFile(self.path) as archive:
             members = [member for member in archive.infolist() if member.filename.startswith(self.prefix)]
         if sum(member.file_size for member in members) > max_expanded_bytes(self._size(self.path)):
-            raise Error(f"{self.path} expands far more than any profile does. Unpack it to open it anyway.")
+            raise Error(f"{self.path} {TOO_EXPANDED}. Unpack it to open it anyway.")
+        # zipfile puts no bound on what one step of bzip2 or LZMA gives.
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+            raise Error(f"{self.path} is compressed with another method than deflate. Unpack it, and open the folder.")
         return {member.filename.removeprefix(self.prefix): member.file_size for member in members}
 
     def open(self, name: str) -> pa.NativeFile:
         with zipfile.ZipFile(self._unchanged(self.path)) as archive:
-            return pa.BufferReader(archive.read(self.prefix + name))
+            member = archive.getinfo(self.prefix + name)
+            with archive.open(member) as file:
+                return pa.BufferReader(file.read(member.file_size))  # no more, whatever it really expands to
 
 
 _Container = _Folder | _Archive
@@ -99,18 +102,15 @@ def open_saved(path: Path) -> Recording | None:
         return None
     try:
         sizes = container.sizes()
-        manifest = _read_json(container, sizes, MANIFEST)
-        if manifest["format"] != FORMAT:
+        content = _read_json(container, sizes, MANIFEST)
+        if (stated := shaped(content, Format)).format != FORMAT:
             return None
-        check_version(manifest, path)
-        info = decode_info(manifest["info"])
-        remarks = decode_remarks(manifest)
-        _check_types(info, *remarks)
-        recording = Recording(info, (), is_partial=bool(manifest.get("filtered"))).with_remarks(*remarks)
-        expected = [f"{PARTS}/{stem}.json" for stem in manifest.get("parts", ())]
-        world_size = int(manifest.get("world_size") or 0)
+        check_version(stated.version, path)
+        manifest = shaped(content, Manifest)
     except (*_MALFORMED, *_UNREADABLE) as fault:
-        raise Error(f"{path} is damaged: its {MANIFEST} cannot be read ({fault!r}).") from None
+        raise Error(f"{path} is damaged: its {MANIFEST} cannot be read ({fault}).") from None
+    recording = Recording(manifest.info, (), tuple(manifest.losses), tuple(manifest.notes), manifest.filtered)
+    expected, world_size = [f"{PARTS}/{stem}.json" for stem in manifest.parts], manifest.world_size or 0
     found = [name for name in sizes if PurePosixPath(name).match(f"{PARTS}/*.json") and name.count("/") == 1]
     recording = _with_parts(recording, container, sizes, list(dict.fromkeys([*expected, *found])), world_size)
     if isinstance(container, _Archive) and any(name.startswith(f"{SPOOL}/") for name in sizes):
@@ -132,36 +132,37 @@ def _container(path: Path) -> _Container | None:
         return None
     try:
         with zipfile.ZipFile(path) as archive:
-            manifests = [name for name in archive.namelist() if PurePosixPath(name).name == MANIFEST]
+            names = archive.namelist()
     except (*_MALFORMED, *_UNREADABLE):
         return None
+    if len(names) > MAX_FOLDER_FILES:
+        raise Error(f"{path} holds more than the limit of {MAX_FOLDER_FILES:,} files. Unpack it to open it anyway.")
+    manifests = [name for name in names if PurePosixPath(name).name == MANIFEST]
     depth = min((name.count("/") for name in manifests), default=0)
     if len(outermost := {name for name in manifests if name.count("/") == depth}) > 1:
         raise Error(f"{path} holds {len(outermost)} profiles. Unpack it, and open one of them.")
     return _Archive(path, outermost.pop().removesuffix(MANIFEST)) if manifests else None
 
 
-def _check_types(*items: Info | Loss | Note) -> None:
-    for item in items:
-        checked(item)
-
-
 def _with_parts(
     recording: Recording, container: _Container, sizes: dict[str, int], names: list[str], world_size: int
 ) -> Recording:
     described = []
+    owners: dict[str, str] = {}
     remarks: list[Loss | Note] = []
     versions = dict(recording.info.versions)
     for name in names:
         try:
-            description = _read_json(container, sizes, name)
+            description = shaped(_read_json(container, sizes, name), PartDescription)
             part = _part(container, sizes, PurePosixPath(name).stem, description)
-            place = (int(description["rank"] or 0), int(description["order"]), name)
-            own = decode_remarks(description)
-            _check_types(Info(versions=description["versions"]), *own)
-            remarks += own
-            versions |= description["versions"]
-            described.append((place, part))
+            if owners.setdefault(part.process, name) != name:
+                raise ValueError(f"it names the same process as {owners[part.process]}")
+            remarks += [*description.losses, *description.notes]
+            if gone := [each for each in description.attachments if each not in part.attachments]:
+                message = f"Attachments of {name} are missing ({len(gone):,}): {', '.join(gone[:5])}."
+                remarks.append(Loss("skipped", message, len(gone), part.process))
+            versions |= description.versions
+            described.append(((description.rank or 0, description.order, name), part))
         except (*_MALFORMED, *_UNREADABLE) as fault:
             remarks.append(Loss("skipped", f"The part {name} is damaged and was left out ({fault}).", 1))
     absent = sorted(set(range(min(world_size, 1 << 20))) - {place[0] for place, _ in described})
@@ -173,18 +174,18 @@ def _with_parts(
     return recording.with_remarks(*dict.fromkeys(remarks))
 
 
-def _part(container: _Container, sizes: dict[str, int], stem: str, description: dict[str, Any]) -> Part:
-    tables = {name: f"{name}/{stem}.parquet" for name in description["tables"]}
-    attachments = {name: f"{ATTACHMENTS}/{stem}/{name}" for name in description["attachments"]}
+def _part(container: _Container, sizes: dict[str, int], stem: str, description: PartDescription) -> Part:
+    tables = {name: f"{name}/{stem}.parquet" for name in description.tables}
+    attachments = {name: f"{ATTACHMENTS}/{stem}/{name}" for name in description.attachments}
     if not all(map(TABLE_NAME.fullmatch, tables)) or not all(map(FILE_NAME.fullmatch, attachments)):
         raise ValueError("it names files outside the profile")
-    for file in (*tables.values(), *attachments.values()):
+    for file in tables.values():
         if file not in sizes:
             raise ValueError(f"{file} is missing")
     return Part(
-        str(description["process"]),
+        description.process,
         {name: partial(_read_table, container, file, name) for name, file in tables.items()},
-        {name: partial(_read_attachment, container, file) for name, file in attachments.items()},
+        {name: partial(_read_attachment, container, file) for name, file in attachments.items() if file in sizes},
     )
 
 
@@ -193,7 +194,10 @@ def _read_json(container: _Container, sizes: dict[str, int], name: str) -> Any:
         raise ValueError(f"{name} is missing")
     if sizes[name] > MAX_MANIFEST_BYTES:
         raise ValueError(f"{name} is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
-    return json.loads(_read_bytes(container, name))
+    try:
+        return json.loads(_read_bytes(container, name))
+    except RecursionError:
+        raise ValueError(f"{name} is nested too deeply") from None
 
 
 def _read_bytes(container: _Container, name: str) -> bytes:
@@ -211,7 +215,6 @@ def _read_attachment(container: _Container, file: str) -> bytes:
 def _read_table(container: _Container, file: str, table: str, columns: Sequence[str] | None) -> pa.Table:
     try:
         with container.open(file) as stream:
-            rows = pq.ParquetFile(stream, page_checksum_verification=True).read(columns)
-        return conform(table, rows, columns)
+            return read_table(table, stream, columns)
     except (*_MALFORMED, *_UNREADABLE) as fault:
         raise Error(f"{container.path} is damaged: {file} cannot be read ({fault}).") from None

@@ -1,13 +1,11 @@
 """Writing a profile folder. docs/formats.md describes it."""
 
 import hashlib
-import os
 import re
 import shutil
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuprof.store.atomic import publishing
 from gpuprof.store.manifest import (
@@ -18,10 +16,8 @@ from gpuprof.store.manifest import (
     write_json,
     write_manifest,
 )
+from gpuprof.store.parquet import write_table
 from gpuprof.store.recording import Part, Recording
-
-# Columns that mostly rise shrink to a byte or two as differences; the rest repeat, which dictionaries suit.
-_RISING_COLUMNS = ("kernel_id", "correlation_id", "dispatch_id", "start_ns", "time_ns", "allocated_ns")
 
 
 def save(recording: Recording, path: Path, force: bool = False) -> None:
@@ -82,17 +78,7 @@ def _stem(process: str) -> str:
 
 def _write_table(rows: pa.Table, folder: Path, stem: str) -> int:
     folder.mkdir(exist_ok=True)
-    rising = [field.name for field in rows.schema if field.name in _RISING_COLUMNS and field.type == pa.int64()]
     draft = folder / f".{stem}.draft"
-    with pa.OSFile(os.fsencode(draft), "wb") as file:  # as bytes, since a path need not be UTF-8
-        pq.write_table(
-            rows.unify_dictionaries(),
-            file,
-            compression="zstd",
-            use_dictionary=[name for name in rows.column_names if name not in rising],
-            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-            write_statistics=rising,
-            write_page_checksum=True,
-        )
+    write_table(folder.name, rows, draft)
     draft.replace(folder / f"{stem}.parquet")
     return len(rows)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpuprof.plugins.columns import readable_name
+from gpuprof.plugins.columns import readable_names
 from gpuprof_rocprof.readers.capture import Capture
 
 
@@ -40,7 +40,8 @@ def counterparts(launches: pd.DataFrame, others: pd.DataFrame, by_grid: bool) ->
     def keyed(rows: pd.DataFrame) -> pd.DataFrame:
         order = "dispatch_id" if "dispatch_id" in rows and rows["dispatch_id"].notna().all() else "start"
         rows = rows.sort_values(order, kind="stable")
-        names = {raw: readable_name(raw) for raw in rows["raw_name"].unique()}
+        raw_names = rows["raw_name"].unique()
+        names = dict(zip(raw_names, readable_names(raw_names), strict=True))
         keys = pd.DataFrame({"name": rows["raw_name"].astype(object).map(names), "threads": 1})
         for column in (f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz") if by_grid else ():
             keys["threads"] *= rows[column].fillna(1).astype("int64")

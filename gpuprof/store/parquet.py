@@ -1,0 +1,67 @@
+"""One table of one process as a Parquet file. What is read is trusted no more than what a reader delivers."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gpuprof.schema.arrow import SchemaError, conform, declared_columns, validate
+from gpuprof.store.limits import ALWAYS_ALLOWED_VALUES, MAX_VALUES_PER_BYTE, TOO_EXPANDED, max_expanded_bytes
+
+# Columns that mostly rise shrink to a byte or two as differences; the rest repeat, which dictionaries suit.
+_RISING_COLUMNS = ("kernel_id", "correlation_id", "dispatch_id", "start_ns", "time_ns", "allocated_ns")
+# A column's headers alone take over 40 bytes in each group of rows, which keeps these within the limit on values.
+_LOOSE_GROUP_ROWS = 1 << 15
+
+
+def write_table(table: str, rows: pa.Table, path: Path) -> None:
+    rows = rows.unify_dictionaries()
+    rising = [field.name for field in rows.schema if field.name in _RISING_COLUMNS and field.type == pa.int64()]
+    # Rows that are all alike would pack so well that the file would be refused.
+    for packing in ({"compression": "zstd"}, {"compression": "none", "row_group_size": _LOOSE_GROUP_ROWS}):
+        footers: list[pq.FileMetaData] = []
+        with pa.OSFile(os.fsencode(path), "wb") as file:  # as bytes, since a path need not be UTF-8
+            pq.write_table(
+                rows,
+                file,
+                use_dictionary=[name for name in rows.column_names if name not in rising],
+                column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+                write_statistics=rising,
+                write_page_checksum=True,
+                metadata_collector=footers,
+                **packing,
+            )
+        if not _excess(table, footers[0], path.stat().st_size):
+            return
+
+
+def read_table(table: str, stream: pa.NativeFile, columns: Sequence[str] | None) -> pa.Table:
+    file = pq.ParquetFile(stream, page_checksum_verification=True)
+    if excess := _excess(table, file.metadata, stream.size()):
+        raise SchemaError(excess)
+    schema = file.schema_arrow
+    if len(set(schema.names)) < len(schema):
+        raise SchemaError("two of its columns have one name")
+    # Another program's file does not say that text is to stay encoded, and one long text may fill every row.
+    if texts := [field.name for field in schema if field.type in (pa.string(), pa.large_string())]:
+        file = pq.ParquetFile(stream, page_checksum_verification=True, read_dictionary=texts)
+    rows = file.read(columns)
+    rows.validate(full=True)
+    rows = conform(table, rows, columns)
+    validate(table, rows)
+    return rows
+
+
+def _excess(table: str, footer: pq.FileMetaData, size_bytes: int) -> str | None:
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    if sum(group.total_byte_size for group in groups) > max_expanded_bytes(size_bytes):
+        return f"it {TOO_EXPANDED}"
+    rows = max(footer.num_rows, sum(abs(group.num_rows) for group in groups))
+    values = rows * max(footer.num_columns, len(declared_columns(table)))
+    if footer.num_columns > len(declared_columns(table)):  # a plugin's own columns may hold lists
+        values = max(values, sum(g.column(at).num_values for g in groups for at in range(footer.num_columns)))
+    if values > max(ALWAYS_ALLOWED_VALUES, MAX_VALUES_PER_BYTE * size_bytes):
+        return f"it declares {rows:,} rows, which is past the limit of {MAX_VALUES_PER_BYTE:,} values for each byte"
+    return None
