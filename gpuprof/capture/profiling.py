@@ -10,16 +10,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from gpuprof.capture.destination import Destination, claim, claim_unused
 from gpuprof.capture.joining import outer_pass
-from gpuprof.capture.planning import Request, accept, parse_collect
+from gpuprof.capture.planning import Request, Setup, accept, parse_collect
 from gpuprof.capture.sessions import JoinedSession, OwnSession
 from gpuprof.errors import Error
-from gpuprof.plugins import Plan
+from gpuprof.plugins import Loss, Plan
 from gpuprof.plugins.registry import HOST, default_registry
 
 if TYPE_CHECKING:
@@ -50,8 +51,12 @@ class Capture:
         with _lock:
             if self._is_running:
                 raise Error("this capture is already running. Call stop() before starting it again.")
-            session = self._joined() or self._own_session()
-            session.start()
+            session: OwnSession | JoinedSession
+            if joined := self._joined():
+                session = joined
+                session.start()
+            else:
+                session = self._start_own()
             if isinstance(session, OwnSession):
                 _own = session
                 if self._output:
@@ -71,7 +76,10 @@ class Capture:
                 atexit.unregister(self._save_at_exit)
             session.stop()
         if self._output and isinstance(session, OwnSession) and session.is_ours:
-            self._result = self._convert(session)
+            try:
+                self._result = self._convert(session)
+            except Error as fault:  # the program goes on, and `result` raises it again
+                log.error("the profile could not be completed: %s", fault)
 
     def reset(self) -> None:
         """Wait for the GPU, forget what was recorded so far, and go on."""
@@ -134,7 +142,7 @@ class Capture:
             raise Error(f"there is nothing to {action}: this capture is not running. Call start() first.")
         return self._session
 
-    def _own_session(self) -> OwnSession:
+    def _start_own(self) -> OwnSession:
         setup = accept(self._request)
         for backend in setup.backends:
             if not backend.offers("start"):
@@ -142,7 +150,19 @@ class Capture:
                     f"the {backend.name} backend can only record a program that it launches. Run it as: "
                     f"gpuprof run --backend {setup.plan.backend} -- python {self._request.program}"
                 )
-        return OwnSession(setup, self._destination())
+        session = OwnSession(setup, self._destination())
+        try:
+            session.start()
+        except Error as refusal:
+            is_insisted_on = self._request.strict or self._request.backend or os.environ.get("GPUPROF_BACKEND")
+            if is_insisted_on or setup.plan.backend == HOST:
+                raise
+            # Another profiler may hold the GPU, which is no reason to end the program.
+            loss = Loss("not_collected", f"Only host ranges and marks were recorded: {refusal}")
+            session = OwnSession(_for_host_alone(setup, loss), self._destination())
+            session.start()
+            log.warning("%s", loss.message)
+        return session
 
     def _joined(self) -> JoinedSession | None:
         if _own is not None:
@@ -192,6 +212,13 @@ class Capture:
         return Profile(session.convert())
 
 
+def _for_host_alone(setup: Setup, loss: Loss) -> Setup:
+    host, plan = default_registry().backends()[HOST], setup.plan
+    collect = plan.collect & frozenset(host.capabilities(plan.soc))
+    plan = replace(plan, backend=HOST, collect=collect, counters=(), losses=(*plan.losses, loss))
+    return replace(setup, backends=[host], plan=plan, passes=(plan,))
+
+
 def profile(
     backend: str | None = None,
     collect: str | Iterable[str] | None = None,
@@ -205,7 +232,8 @@ def profile(
     """Make a capture of this process.
 
     `backend`, `collect` and `output` default to GPUPROF_BACKEND, GPUPROF_COLLECT and GPUPROF_OUTPUT. `name`
-    labels the profile. `strict` makes it an error when something cannot be collected for lack of permission.
+    labels the profile. `strict` makes it an error when something cannot be collected for lack of permission,
+    or when another profiler holds the GPU; so does naming the `backend`, for the latter.
     Other keywords are the options that `gpuprof run --help` lists, such as `window`, `schedule` and `trace_level`.
     """
     if callable(backend):

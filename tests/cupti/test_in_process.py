@@ -75,16 +75,22 @@ def test_stopping_while_other_threads_launch(machine):
     """)
 
 
-def test_a_conflict_is_an_error_and_leaves_nothing_running(machine):
+def test_a_conflict_is_named_and_is_an_error_only_for_who_insists(machine):
     machine.python("""
         use()
         os.environ["STANDIN_SUBSCRIBE_RESULT"] = "39"
-        try:
-            gpuprof.profile(output="refused.gpuprof").start()
-            sys.exit("it started")
-        except gpuprof.Error as error:
-            assert "another tool holds CUPTI" in str(error)
-        assert not os.path.exists("refused.gpuprof")
+        for insisting in ({"backend": "cupti"}, {"strict": True}):
+            try:
+                gpuprof.profile(output="refused.gpuprof", **insisting).start()
+                sys.exit("it started")
+            except gpuprof.Error as error:
+                assert "another tool holds CUPTI" in str(error)
+            assert not os.path.exists("refused.gpuprof")
+        with gpuprof.profile(output="host.gpuprof", collect="calls"), gpuprof.range("step"):
+            launch()
+        profile = gpuprof.load("host.gpuprof")
+        (loss,) = profile.losses
+        assert "another tool holds CUPTI" in loss.message and list(profile.ranges["name"]) == ["step"]
         del os.environ["STANDIN_SUBSCRIBE_RESULT"]
         with gpuprof.profile() as capture:
             launch()

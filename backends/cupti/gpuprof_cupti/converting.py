@@ -14,10 +14,11 @@ from gpuprof_cupti.trace import Trace
 
 def convert(spool: Spool) -> Iterator[Item]:
     recorded = [process for process in spool.processes if process.has("cupti.log")]
-    if not recorded:
+    if not spool.has("cupti.log"):
         yield Note(
             "No process started CUDA, so there is no GPU work to show. If the program does use the GPU, it ran "
-            "without gpuprof's environment, as under sudo, ssh or in another container."
+            "without gpuprof's environment, as under sudo, ssh or in another container, or under a tool that took "
+            "gpuprof's place in CUDA, such as nsys, ncu or compute-sanitizer."
         )
     for process in recorded:
         yield from _convert_process(Trace(spool, process))
@@ -32,8 +33,9 @@ def _convert_process(trace: Trace) -> Iterator[Item]:
     yield from _unlink_misplaced_graph_work(trace)
     for feature in features():
         yield from feature.convert(trace)
-    yield from losses(trace)
-    if trace.log["begin"] and not (trace.kernels or trace.transfers or trace.log["failed"]):
+    found = list(losses(trace))
+    yield from found
+    if trace.log["begin"] and not (trace.kernels or trace.transfers or found or trace.process.stopped_ns):
         yield Note("A process launched no GPU work while it was recorded.", process)
     yield Batch("devices", _devices_in_use(trace), process)
     for table, columns in (("kernels", trace.kernels), ("transfers", trace.transfers), ("calls", trace.calls)):

@@ -5,15 +5,25 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from gpuprof.plugins import Loss
-from gpuprof_cupti.trace import Trace
+from gpuprof_cupti.trace import Columns, Trace
+from gpuprof_cupti.unrecorded import unrecorded_launches
 
 # GPU times are mapped to the host's clock by interpolation, which is good to a few microseconds.
 _CLOCK_SLACK_NS = 1_000_000
+_STEERED = {
+    "conditional": "A CUDA graph has conditional nodes, which branch or loop on the GPU. CUPTI does not record every "
+    "run of the kernels inside them, so their counts and times are too low.",
+    "device_launch": "A CUDA graph was made to be launched on the GPU. The kernels of such launches are not recorded.",
+}
 
 
 def losses(trace: Trace) -> Iterator[Loss]:
-    for kind, message, count in _findings(trace):
-        yield Loss(kind, message, count, trace.process.process)
+    found = [Loss(*finding, trace.process.process) for finding in _findings(trace)]
+    yield from found
+    # Records that are known to be lost would be counted twice.
+    is_explained = any(loss.kind == "cut_short" or (loss.kind == "dropped" and loss.count) for loss in found)
+    if not is_explained and not trace.process.stopped_ns:
+        yield from unrecorded_launches(trace)
 
 
 def _findings(trace: Trace) -> Iterator[tuple[str, str, int | None]]:
@@ -28,10 +38,6 @@ def _findings(trace: Trace) -> Iterator[tuple[str, str, int | None]]:
         yield kind, message, count
     if count := total("dropped"):
         yield "dropped", f"{count:,} records were dropped, because they came faster than they could be written.", count
-    if log["unwritten"]:
-        count = total("unwritten") or None
-        amount = f"{count:,} records" if count else "later records"
-        yield "dropped", f"Recording stopped early, and {amount} were lost: {log['unwritten'][0]['cause']}.", count
     if count := total("unknown"):
         kinds = ", ".join(map(str, sorted({entry["kind"] for entry in log["unknown"]})))
         yield (
@@ -47,20 +53,30 @@ def _findings(trace: Trace) -> Iterator[tuple[str, str, int | None]]:
     for entry in log["clock_step"]:
         message = f"The system clock jumped by {entry['step'] / 1e6:+,.1f} ms, which distorts the times around it."
         yield "unusable_times", message, None
-    if trace.kernels and not trace.calls and not log["unwritten"]:
+    if trace.kernels and not trace.calls and not trace.process.stopped_ns:
         yield "unattributed", "CUPTI delivered no launch calls, so no kernel is tied to a range.", None
-    if count := _outside_capture(trace):
-        yield "unusable_times", f"{count:,} kernels have times outside the capture, and may be on another clock.", count
-    if not log["end"] and trace.spool.only_pid is None:
-        message = "A process ended without shutting down, or is still running: its last quarter second may be missing."
+    for noun, work in (("kernels", trace.kernels), ("copies and fills", trace.transfers)):
+        if count := _outside_capture(trace, work):
+            message = (
+                f"{count:,} {noun} have times outside the capture. They may be on another clock, such as the one that "
+                "torch.profiler gives to CUPTI."
+            )
+            yield "unusable_times", message, count
+    if trace.calls and pc.any(pc.match_substring(trace.calls["name"].dictionary, "GraphLaunch")).as_py():
+        for entry in log["steered_graph"]:
+            yield "not_collected", _STEERED[entry["kind"]], None
+    if not log["end"] and trace.spool.only_pid is None and not trace.process.is_running:
+        or_running = ", or is still running" if trace.process.is_running is None else ""
+        message = f"A process ended without shutting down{or_running}: its last quarter second may be missing."
         yield "cut_short", message, None
 
 
-def _outside_capture(trace: Trace) -> int:
-    if not trace.kernels or not trace.log["begin"]:
+def _outside_capture(trace: Trace, work: Columns) -> int:
+    if not work or not trace.log["begin"]:
         return 0
-    start, origin = trace.kernels["start_ns"], trace.spool.origin_ns
+    start, origin = work["start_ns"], trace.spool.origin_ns
     outside = pc.less(start, trace.log["begin"][0]["time"] - origin - _CLOCK_SLACK_NS)
     for end in trace.log["end"]:
-        outside = pc.or_(outside, pc.greater(start, end["time"] - origin + _CLOCK_SLACK_NS))
+        is_late = pc.greater(pc.add(start, work["duration_ns"]), end["time"] - origin + _CLOCK_SLACK_NS)
+        outside = pc.or_(outside, is_late)
     return int(pc.sum(outside).as_py() or 0)

@@ -92,10 +92,11 @@ void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_Callb
     open = {is_timing.load(std::memory_order_relaxed) ? now_ns() : 0, call.correlationId};
   } else if (open.start && open.correlation == call.correlationId) {
     const uint32_t at = batch->finished.load(std::memory_order_relaxed);
-    batch->calls[at] = {std::exchange(open.start, 0), now_ns(), call.correlationId, uint16_t(id), is_runtime};
+    const int result = call.functionReturnValue ? *static_cast<const int*>(call.functionReturnValue) : 0;
+    batch->calls[at] = {std::exchange(open.start, 0), now_ns(), call.correlationId, uint16_t(id), is_runtime, !!result};
     batch->finished.store(at + 1, std::memory_order_release);
     if (at + 1 == kBatchCalls) empty(*batch);
-    if (call.functionReturnValue) gpu_fault::notice(*static_cast<const int*>(call.functionReturnValue));
+    gpu_fault::notice(result);
   }
 }
 

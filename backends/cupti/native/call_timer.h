@@ -15,7 +15,7 @@ struct Call {
   uint64_t start, end;
   uint32_t correlation;
   uint16_t id;
-  bool is_runtime;
+  bool is_runtime, has_failed;
 };
 
 // Gets finished calls on any thread, one batch at a time.

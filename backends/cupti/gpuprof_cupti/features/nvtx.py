@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuprof.plugins import Item, Plan
+from gpuprof.plugins import Item, Loss, Plan
 from gpuprof.plugins.windows import Windows
 from gpuprof_cupti import collector
 from gpuprof_cupti.features import Feature
@@ -19,6 +21,13 @@ TOOL_VARIABLE = "NVTX_INJECTION64_PATH"
 
 class Nvtx(Feature):
     _has_set_variable = False
+
+    def prepare(self, plan: Plan) -> Plan:
+        tool = plan.environment.get(TOOL_VARIABLE)
+        if not tool or tool == str(collector.library_path()) or not _is_wanted(plan):
+            return plan
+        message = f"NVTX ranges are not recorded, since {TOOL_VARIABLE} sends them to {Path(tool).name}. Unset it."
+        return replace(plan, losses=(*plan.losses, Loss("not_collected", message)))
 
     def settings(self, plan: Plan) -> Iterable[collector.Setting]:
         return [("nvtx", _is_wanted(plan))]

@@ -17,6 +17,10 @@ namespace {
   F(uint64_t, start) F(uint64_t, end) F(uint32_t, name) F(uint32_t, thread) F(uint32_t, correlation)
 GPUPROF_ROW(CallRow, CALL_FIELDS);
 
+// A launch that the driver refused has no kernel to be missed.
+#define FAILED_FIELDS(F) F(uint64_t, time) F(uint32_t, correlation)
+GPUPROF_ROW(FailedRow, FAILED_FIELDS);
+
 constexpr CUpti_CallbackDomain kDomains[] = {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API};
 constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_ACTIVITY_KIND_RUNTIME};
 
@@ -34,7 +38,10 @@ bool starts_or_awaits_work(const char* name) {
 
 class Calls : public Feature {
  public:
-  explicit Calls(Session& session) : session_(session), calls_(session.spool.rows<CallRow>("cupti.calls")) {}
+  explicit Calls(Session& session)
+      : session_(session),
+        failed_(session.spool.rows<FailedRow>("cupti.failed_calls")),
+        calls_(session.spool.rows<CallRow>("cupti.calls")) {}
 
  protected:
   uint32_t name_id(bool is_runtime, CUpti_CallbackId id) {
@@ -43,7 +50,7 @@ class Calls : public Feature {
   }
 
   Session& session_;
-  Stream& calls_;
+  Stream &failed_, &calls_;
 
  private:
   uint32_t name_ids_[2][Session::kCallIdLimit] = {};
@@ -56,6 +63,7 @@ class LaunchCalls : public Calls {
   void start() override {
     call_timer::start([this](uint32_t thread, const call_timer::Call* call, const call_timer::Call* last) {
       for (rows_.clear(); call != last; ++call) {
+        if (call->has_failed) failed_.append(FailedRow{call->end, call->correlation});
         rows_.push_back({call->start, call->end, name_id(call->is_runtime, call->id), thread, call->correlation});
       }
       calls_.append_all(rows_);
@@ -105,6 +113,7 @@ class EveryCall : public Calls {
     if (call.cbid >= Session::kCallIdLimit) return false;
     gpu_fault::notice(call.returnValue);
     const uint32_t name = name_id(record.kind == CUPTI_ACTIVITY_KIND_RUNTIME, call.cbid);
+    if (call.returnValue) failed_.append(FailedRow{call.end, call.correlationId});
     calls_.append(CallRow{call.start, call.end, name, call.threadId, call.correlationId});
     return true;
   }

@@ -1,4 +1,6 @@
 // When and where each graph node was captured, and which nodes are copies of it. Replays cost nothing more.
+#include <algorithm>
+
 #include "session.h"
 #include "system.h"
 
@@ -14,6 +16,19 @@ uint64_t id_of(CUgraphNode node) {
   return node && CUPTI(cuptiGetGraphNodeId)(node, &id) == CUPTI_SUCCESS ? id : 0;
 }
 
+constexpr CUpti_CallbackId kInstantiations[] = {CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags,
+                                                CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithParams,
+                                                CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithParams_ptsz};
+
+// 0 for any other driver call.
+uint64_t instantiation_flags(CUpti_CallbackId id, const void* data) {
+  const void* given = static_cast<const CUpti_CallbackData*>(data)->functionParams;
+  if (!given || !std::count(std::begin(kInstantiations), std::end(kInstantiations), id)) return 0;
+  if (id == kInstantiations[0]) return static_cast<const cuGraphInstantiateWithFlags_params*>(given)->flags;
+  const auto* parameters = static_cast<const cuGraphInstantiateWithParams_params*>(given)->instantiateParams;
+  return parameters ? parameters->flags : 0;
+}
+
 class Graphs : public Feature {
  public:
   explicit Graphs(Session& session) : session_(session), nodes_(session.spool.rows<NodeRow>("cupti.graph_nodes")) {}
@@ -21,18 +36,29 @@ class Graphs : public Feature {
   void start() override {
     session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
     session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);
+    for (const auto id : kInstantiations) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
   }
 
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API &&
+        instantiation_flags(id, data) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
+      tell_once(has_device_launch_, "device_launch");
     const bool is_clone = id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED;
     if (domain != CUPTI_CB_DOMAIN_RESOURCE || !(is_clone || id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED)) return;
     const auto* graph = static_cast<CUpti_GraphData*>(static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
     const uint64_t node = graph ? id_of(graph->node) : 0;
     const uint64_t original = node && is_clone ? id_of(graph->originalNode) : 0;
     if (node && (original || !is_clone)) nodes_.append(NodeRow{now_ns(), node, original, thread_id()});
+    if (graph && graph->nodeType == CU_GRAPH_NODE_TYPE_CONDITIONAL) tell_once(has_conditional_, "conditional");
   }
 
  private:
+  // Of graphs in which the GPU decides what runs. CUPTI does not record all of that.
+  void tell_once(std::atomic<bool>& is_told, const char* kind) {
+    if (!is_told.exchange(true)) session_.spool.log(event("steered_graph").text("kind", kind));
+  }
+
+  std::atomic<bool> has_conditional_{false}, has_device_launch_{false};
   Session& session_;
   Stream& nodes_;
 };

@@ -3,32 +3,39 @@
 #include <unordered_map>
 
 #include "session.h"
+#include "system.h"
 
 namespace gpuprof {
 namespace {
 
 // All that repeats from launch to launch is written once, which keeps a kernel's row to 32 bytes.
-#define SHAPE_FIELDS(F)                                                                                                \
-  F(uint32_t, id)                                                                                                      \
-  F(uint32_t, name)                                                                                                    \
-  F(uint32_t, device)                                                                                                  \
-  F(uint32_t, context) F(uint32_t, stream) F(uint32_t, graph) F(int32_t, grid_x) F(int32_t, grid_y) F(int32_t, grid_z) \
-      F(int32_t, block_x) F(int32_t, block_y) F(int32_t, block_z) F(uint32_t, cluster_x) F(uint32_t, cluster_y)        \
-          F(uint32_t, cluster_z) F(int32_t, static_shared_bytes) F(int32_t, dynamic_shared_bytes)                      \
-              F(uint32_t, local_bytes) F(uint16_t, registers) F(uint8_t, cache_requested) F(uint8_t, cache_executed)
+#define SHAPE_FIELDS(F)                                                                                               \
+  F(uint32_t, id)                                                                                                     \
+  F(uint32_t, name)                                                                                                   \
+  F(uint32_t, device)                                                                                                 \
+  F(uint32_t, context)                                                                                                \
+  F(uint32_t, stream) F(uint32_t, graph) F(int32_t, grid_x) F(int32_t, grid_y) F(int32_t, grid_z) F(int32_t, block_x) \
+      F(int32_t, block_y) F(int32_t, block_z) F(uint32_t, cluster_x) F(uint32_t, cluster_y) F(uint32_t, cluster_z)    \
+          F(int32_t, static_shared_bytes) F(int32_t, dynamic_shared_bytes) F(uint32_t, local_bytes)                   \
+              F(uint16_t, registers) F(uint8_t, cache_requested) F(uint8_t, cache_executed)
 GPUPROF_ROW(ShapeRow, SHAPE_FIELDS);
 
 #define KERNEL_FIELDS(F) \
   F(uint64_t, start) F(uint64_t, end) F(uint64_t, node) F(uint32_t, correlation) F(uint32_t, shape)
 GPUPROF_ROW(KernelRow, KERNEL_FIELDS);
 
-#define TRANSFER_FIELDS(F)                                                                               \
-  F(uint64_t, start)                                                                                     \
-  F(uint64_t, end)                                                                                       \
-  F(uint64_t, node)                                                                                      \
-  F(uint64_t, bytes) F(uint32_t, correlation) F(uint32_t, device) F(uint32_t, stream) F(uint32_t, graph) \
-      F(uint8_t, is_fill) F(uint8_t, direction) F(uint8_t, source) F(uint8_t, destination)
+#define TRANSFER_FIELDS(F)                                                                                \
+  F(uint64_t, start)                                                                                      \
+  F(uint64_t, end)                                                                                        \
+  F(uint64_t, node)                                                                                       \
+  F(uint64_t, bytes)                                                                                      \
+  F(uint32_t, correlation) F(uint32_t, device) F(uint32_t, stream) F(uint32_t, graph) F(uint8_t, is_fill) \
+      F(uint8_t, direction) F(uint8_t, source) F(uint8_t, destination)
 GPUPROF_ROW(TransferRow, TRANSFER_FIELDS);
+
+// A launch between an "on" and the next "off" must have a record.
+#define TRACING_FIELDS(F) F(uint64_t, time) F(uint8_t, is_on)
+GPUPROF_ROW(TracingRow, TRACING_FIELDS);
 
 // CONCURRENT_KERNEL, because plain KERNEL would make the GPU run one kernel at a time.
 constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
@@ -48,13 +55,18 @@ class Work : public Feature {
       : names_(session.names),
         shapes_(session.spool.rows<ShapeRow>("cupti.shapes")),
         kernels_(session.spool.rows<KernelRow>("cupti.kernels")),
-        transfers_(session.spool.rows<TransferRow>("cupti.transfers")) {}
+        transfers_(session.spool.rows<TransferRow>("cupti.transfers")),
+        tracing_(session.spool.rows<TracingRow>("cupti.tracing")) {
+    session.spool.log(event("library").text("path", cupti_path()));
+  }
 
   void start() override {
     for (const auto kind : kKinds) check(CUPTI(cuptiActivityEnable)(kind), "trace the GPU");
+    tracing_.append(TracingRow{now_ns(), true});
   }
 
   void stop() override {
+    tracing_.append(TracingRow{now_ns(), false});
     for (const auto kind : kKinds) CUPTI(cuptiActivityDisable)(kind);
   }
 
@@ -125,7 +137,7 @@ class Work : public Feature {
   }
 
   Names& names_;
-  Stream &shapes_, &kernels_, &transfers_;
+  Stream &shapes_, &kernels_, &transfers_, &tracing_;
   std::unordered_map<ShapeRow, uint32_t, SameBytes, SameBytes> shape_ids_;
   uint32_t next_shape_id_ = 0;
 };

@@ -1,0 +1,33 @@
+// Calls that leave no record of GPU work, and graphs in which the GPU decides what runs.
+#include "standin.h"
+
+namespace {
+
+void tell_of_node(CUgraphNodeType type) {
+  CUpti_GraphData graph{};
+  graph.node = reinterpret_cast<CUgraphNode>(uint64_t(standin_next_correlation()));
+  graph.nodeType = type;
+  CUpti_ResourceData resource{};
+  resource.resourceDescriptor = &graph;
+  standin_tracer()->callback(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &resource);
+}
+
+void call(CUpti_CallbackId id, CUresult result, const void* parameters = nullptr, bool makes_node = false) {
+  CUpti_CallbackData data{CUPTI_API_ENTER, "", parameters, &result};
+  data.correlationId = standin_next_correlation();
+  standin_tracer()->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  if (makes_node) tell_of_node(CU_GRAPH_NODE_TYPE_KERNEL);
+  data.callbackSite = CUPTI_API_EXIT;
+  standin_tracer()->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+}
+
+}  // namespace
+
+EXPORT void standin_refused_launch() { call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUDA_ERROR_INVALID_VALUE); }
+EXPORT void standin_captured_launch() { call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUDA_SUCCESS, nullptr, true); }
+EXPORT void standin_conditional_node() { tell_of_node(CU_GRAPH_NODE_TYPE_CONDITIONAL); }
+
+EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+  const cuGraphInstantiateWithFlags_params parameters{executable, graph, flags};
+  return call(CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, CUDA_SUCCESS, &parameters), CUDA_SUCCESS;
+}

@@ -1,0 +1,93 @@
+"""Ways in which a profile could be silently wrong, as far as the stand-in can show them (docs/faults.md)."""
+
+# What another profiler does when it ends, and what a CUPTI that does not know the GPU amounts to.
+SILENCE = "import ctypes; ctypes.CDLL('libcupti.so.13').cuptiActivityDisable(10)"
+
+
+def counted(profile):
+    return sorted((loss.kind, loss.count) for loss in profile.losses)
+
+
+def test_launches_with_no_record_are_counted_but_not_those_that_ran_nothing(machine):
+    profile = machine.record(f"""
+        use(); launch(count=2)
+        driver.standin_refused_launch(); driver.standin_captured_launch()
+        gpuprof.pause(); launch(); gpuprof.resume()
+        {SILENCE}
+        launch(count=5); driver.standin_graph_launch(3, False)
+    """)
+    assert len(profile.kernels) == 2
+    assert counted(profile) == [("dropped", 6)] and "torch.profiler" in profile.losses[0].message
+
+
+def test_a_trace_with_launches_and_no_kernels_names_the_library(machine):
+    profile = machine.record(f"use(); {SILENCE}; launch(count=4)")
+    assert counted(profile) == [("dropped", 4)] and "libcupti.so.13, version 130001" in profile.losses[0].message
+    assert "launched no GPU work" not in machine.done.stderr
+
+
+def test_graphs_in_which_the_gpu_decides_are_disclosed(machine):
+    machine.python("""
+        use()
+        def said(flags, has_conditional):
+            with gpuprof.profile() as capture:
+                driver.cuGraphInstantiateWithFlags(None, None, flags)
+                for _ in range(2 * has_conditional): driver.standin_conditional_node()
+                driver.standin_graph_launch(2, False)
+            return [loss.message for loss in capture.result.losses]
+        assert said(1, False) == []
+        (conditional,), (launched,) = said(0, True), said(4, False)
+        assert "conditional nodes" in conditional and "launched on the GPU" in launched
+    """)
+
+
+def test_forked_workers_keep_their_last_kernels_and_their_exit_status(machine):
+    profile = machine.record("""
+        import multiprocessing
+
+        def work(count):
+            use(); launch(count=count); sys.exit(count)
+
+        if __name__ == "__main__":
+            for method, count in (("fork", 3), ("forkserver", 4)):
+                worker = multiprocessing.get_context(method).Process(target=work, args=(count,))
+                worker.start(); worker.join()
+                assert worker.exitcode == count
+            leave = os._exit
+            use(); launch(count=5)
+            assert os._exit is leave
+    """)
+    assert sorted(profile.kernels.groupby("process", observed=True).size()) == [3, 4, 5]
+    assert not profile.losses
+
+
+def test_memory_stays_bounded_while_the_writer_is_behind_and_the_stop_is_clean(machine):
+    program = """
+        import resource
+        use()
+        with gpuprof.profile() as capture:
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            driver.standin_graph_launch(500_000, False)  # 122 MiB of records
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 64 << 10
+        (loss,) = capture.result.losses
+        assert loss.count + len(capture.result.kernels) == 500_000
+    """
+    machine.python(program, STANDIN_SLOW_READER_MS="40")
+
+
+def test_the_exit_status_survives_an_exit_with_records_on_their_way(machine):
+    program = """
+        import ctypes, threading
+        use(); driver.standin_graph_launch(40_000, False)
+        threading.Thread(target=lambda: (use(), launch("late", ns=1, count=10**9)), daemon=True).start()
+        ctypes.CDLL(None).exit(7)
+    """
+    profile = machine.record(program, status=7, STANDIN_SLOW_READER_MS="10")
+    assert (profile.kernels["name"] == "graph_node").sum() == 40_000
+
+
+def test_nvtx_that_goes_to_another_tool_is_said_to_be_missing(machine):
+    profile = machine.record("use(); launch()", NVTX_INJECTION64_PATH="/opt/libcupti.so.13")
+    assert len(profile.kernels) == 1
+    assert [loss.kind for loss in profile.losses] == ["not_collected"]
+    assert "NVTX_INJECTION64_PATH sends them to libcupti.so.13" in machine.done.stderr
