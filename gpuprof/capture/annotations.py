@@ -28,8 +28,9 @@ class range:
     `attributes` are any values that JSON can hold. A capture with a `trace_level` leaves out higher levels.
     """
 
-    __slots__ = ("_details", "_id", "_name", "_sink")
+    __slots__ = ("_details", "_id", "_link", "_name", "_sink")
     _id: int
+    _link: chain.Link
 
     # Keyword-only parameters would cost a look-up each.
     def __init__(
@@ -51,22 +52,25 @@ class range:
             return
         # The usual range is written down right here, since each call would add a tenth to its cost.
         self._id = number = next_id()
-        below = _get_top()
+        self._sink, below = rows, _get_top()
         if below is ROOT and tasks.running_loop() is None:
             # Outside tasks, its times say where it belongs.
-            self._sink, parent = rows, UNLINKED
-        else:
-            self._sink, parent = sink, below[0]
-            _set_top((number, below, self))
-        rows.begins += pack_begin(number, parent, rows.labels[name], rows.thread.id, time_ns())
+            self._link = ROOT
+            rows.begins.append(pack_begin(number, UNLINKED, rows.labels[name], rows.thread.id, time_ns()))
+            return
+        while below[2] is None and below is not ROOT:
+            below = below[1]
+        self._link = link = [number, below, self]
+        _set_top(link)
+        rows.begins.append(pack_begin(number, below[0], rows.labels[name], rows.thread.id, time_ns()))
 
     def __exit__(self, kind: object, exception: object, traceback: object) -> None:
         sink = self._sink
         if sink is None:
             return
         if type(sink) is Pending:
-            sink.ends += pack_end(self._id, time_ns())
-            self._sink = None
+            sink.ends.append(pack_end(self._id, time_ns()))
+            self._sink = self._link[2] = None
         else:
             sink.end(self)
 
@@ -94,8 +98,8 @@ def range_push(
         recorder.active.begin(span)
     if span._sink is None:
         # It still takes its place, or its pop would end some other range once recording is on.
-        span._sink, below = _UNRECORDED, _get_top()
-        _set_top((below[0], below, span))
+        span._sink, below = _UNRECORDED, chain.innermost()
+        _set_top([below[0], below, span])
 
 
 def range_pop() -> None:

@@ -10,38 +10,46 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuprof.capture.annotations import range as Range
 
-Link = tuple[int, Any, Any]
-"""The id of the innermost recorded range, the link below, and the range."""
+Link = list[Any]
+"""The id of the innermost recorded range, the link below, and the range, or None once that has ended.
 
-ROOT: Link = (-1, None, None)
+Setting a context variable is a range's greatest cost, so a link that has ended may stay until the next is made.
+"""
+
+ROOT: Link = [-1, None, None]
 top: ContextVar[Link] = ContextVar("gpuprof.range", default=ROOT)
 # An exec keeps the process's folder in the spool, so ids start from the clock, which they cannot outrun.
 next_id = itertools.count(time.monotonic_ns() // 100).__next__
 
 
+def innermost() -> Link:
+    """The top link that has not ended."""
+    link = top.get()
+    while link[2] is None and link is not ROOT:
+        link = link[1]
+    return link
+
+
 def links(link: Link) -> list[Link]:
-    """The outermost first."""
+    """Those that have not ended, the outermost first."""
     found = []
     while link is not ROOT:
-        found.append(link)
+        if link[2] is not None:
+            found.append(link)
         link = link[1]
     return found[::-1]
 
 
 def unlink(span: Range) -> int:
-    """Take a range out from wherever it is, and return its id. Generators end ranges in any order and place."""
-    above = []
+    """End a range wherever it is, and return its id. Generators end ranges in any order and place."""
     link = top.get()
     while link is not ROOT and link[2] is not span:
-        above.append(link)
         link = link[1]
     if link is ROOT:
         return span._id
-    below = link[1]
-    for number, _, other in reversed(above):
-        below = (number, below, other)
-    top.set(below)
-    return link[0]
+    link[2] = None
+    top.set(innermost())
+    return int(link[0])
 
 
 class Sink:
@@ -54,7 +62,7 @@ class Sink:
         self.link(span)
 
     def link(self, span: Range) -> Link:
-        link = next_id(), top.get(), span
+        link: Link = [next_id(), innermost(), span]
         top.set(link)
         # A range that is entered again while it is open keeps its first id.
         if span._sink is None:

@@ -1,6 +1,5 @@
 """The host backend's streams in the spool, and writing them with the standard library alone."""
 
-import json
 import sys
 import threading
 from collections import deque
@@ -8,11 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from struct import Struct
-from typing import BinaryIO
 
 from gpuprof.capture.chain import next_id
-from gpuprof.plugins import SpoolWriter
-from gpuprof.store.spool import SPOOL_VERSION
+from gpuprof.store.outlet import event_piece, outlet, row_piece
 
 BEGINS, ENDS, TURNS, LABELS, LOG = "host.begins", "host.ends", "host.turns", "host.labels", "host.log"
 FIELDS = {
@@ -24,10 +21,13 @@ MARK = -1
 """In place of the id of a row in BEGINS."""
 UNLINKED = -2
 """In place of the parent of a range that is outside any task."""
-pack_begin, pack_end, pack_turn = (Struct(f"<{len(fields)}q").pack for fields in FIELDS.values())
+# The machine's own size type packs twice as fast as `q`.
+_INT64 = "n" if sys.maxsize > 2**32 else "q"
+pack_begin, pack_end, pack_turn = (Struct(_INT64 * len(fields)).pack for fields in FIELDS.values())
 SWITCH, NOTE, FAILED, THREAD, STEP, OTHER_RANGE = "switch", "note", "failed", "thread", "step", "other_range"
 """The events in LOG."""
 
+_LAYOUTS = {stream: [(name, "<i8") for name in names] for stream, names in FIELDS.items()}
 _MOST_LABELS_KEPT = 65536
 _TASKS = Path("/proc/self/task")
 
@@ -64,41 +64,34 @@ class Pending:
     __slots__ = ("begins", "ends", "labels", "thread", "turns")
 
     def __init__(self) -> None:
-        self.begins, self.ends, self.turns = bytearray(), bytearray(), bytearray()
+        self.begins: list[bytes] = []
+        self.ends: list[bytes] = []
+        self.turns: list[bytes] = []
         self.labels, self.thread = _Labels(), _Thread()
 
-    def take(self) -> dict[str, bytearray]:
+    def take(self) -> dict[str, bytes]:
         """In the order in which to write them, and taken in the reverse, so that each end has its beginning."""
         taken = {}
         for stream, rows in ((TURNS, self.turns), (ENDS, self.ends), (BEGINS, self.begins)):
             taken[stream] = rows[:]
             del rows[: len(taken[stream])]
-        return {stream: rows for stream, rows in reversed(taken.items()) if rows}
+        return {stream: b"".join(rows) for stream, rows in reversed(taken.items()) if rows}
 
 
 class HostWriter:
-    """Touches the disk only once there is something to write. For one thread at a time."""
+    """Touches the spool only once there is something to write. For one thread at a time."""
 
     def __init__(self, spool: Path, pending: Pending) -> None:
-        self._spool, self._pending = spool, pending
-        self._events: SpoolWriter | None = None
-        self._files: dict[str, BinaryIO] = {}
+        self._outlet, self._pending = outlet(spool), pending
         self._thread_names: dict[str, str] = {}
 
     def write(self, log: Sequence[object]) -> None:
         """Write what is pending, and these events."""
-        taken = self._pending.take()
-        if not taken and not log:
-            return
-        self._events = self._events or SpoolWriter(self._spool)
-        if unwritten := self._pending.labels.unwritten:
-            self._events.append(LABELS, [[unwritten.popleft() for _ in range(len(unwritten))]])
-        for stream, rows in taken.items():
-            file = self._files.get(stream) or self._open(self._events.folder, stream)
-            while rows:
-                del rows[: file.write(rows)]
-        if log:
-            self._events.append(LOG, log)
+        taken, unwritten = self._pending.take(), self._pending.labels.unwritten
+        labels = [unwritten.popleft() for _ in range(len(unwritten))]
+        pieces = [event_piece(LABELS, [labels], count=0)] if labels else []
+        pieces += [row_piece(stream, _LAYOUTS[stream], rows) for stream, rows in taken.items()]
+        self._outlet.add([*pieces, event_piece(LOG, log, count=0)])
 
     def new_thread_names(self) -> list[dict[str, object]]:
         """PyTorch's backward pass runs on threads of its own, which only their names tell apart."""
@@ -113,14 +106,4 @@ class HostWriter:
         return found
 
     def close(self) -> None:
-        while self._files:
-            with suppress(OSError):
-                self._files.popitem()[1].close()
-
-    def _open(self, folder: Path, stream: str) -> BinaryIO:
-        number = len(list(folder.glob(f"{stream}.*")))
-        # Unbuffered, or a forked child would write what its parent had not yet.
-        self._files[stream] = file = (folder / f"{stream}.{number:06}.seg").open("xb", buffering=0)
-        header = {"version": SPOOL_VERSION, "format": "rows", "fields": [(name, "<i8") for name in FIELDS[stream]]}
-        file.write(f"{json.dumps(header)}\n".encode())
-        return file
+        self._outlet.conclude()

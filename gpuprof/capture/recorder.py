@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import sys
 import threading
 from contextlib import suppress
@@ -11,14 +10,11 @@ from pathlib import Path
 from time import time_ns
 from typing import TYPE_CHECKING, Any
 
-from gpuprof.capture import host_streams
 from gpuprof.capture.chain import ROOT, Link, Sink, top, unlink
 from gpuprof.capture.host_streams import MARK, UNLINKED, HostWriter, Label, Pending, pack_begin, pack_end, pack_turn
 
 if TYPE_CHECKING:
     from gpuprof.capture.annotations import range as Range
-
-log = logging.getLogger("gpuprof")
 
 _FLUSH_SECONDS = 0.25
 
@@ -33,7 +29,7 @@ class Recorder(Sink):
         self._rows = Pending()
         self._writer = HostWriter(spool, self._rows)
         self.shortcut = None
-        self._is_forked = self._is_eager = is_forked
+        self._is_eager = is_forked
         self._is_unused = True
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -43,16 +39,11 @@ class Recorder(Sink):
             self._keep_flushing()
         number, below, _ = self.link(span)
         rows = self._rows
-        rows.begins += pack_begin(number, below[0], rows.labels[_label(span)], rows.thread.id, time_ns())
+        rows.begins.append(pack_begin(number, below[0], rows.labels[_label(span)], rows.thread.id, time_ns()))
 
     def end(self, span: Range) -> None:
         time = time_ns()
-        number, below, innermost = top.get()
-        if innermost is span:
-            top.set(below)
-        else:
-            number = unlink(span)
-        self._rows.ends += pack_end(number, time)
+        self._rows.ends.append(pack_end(unlink(span), time))
         if self._is_eager and top.get() is ROOT:
             self._write()
 
@@ -60,13 +51,13 @@ class Recorder(Sink):
         if self._is_unused:
             self._keep_flushing()
         rows = self._rows
-        rows.begins += pack_begin(MARK, UNLINKED, rows.labels[_label(span)], rows.thread.id, time_ns())
+        rows.begins.append(pack_begin(MARK, UNLINKED, rows.labels[_label(span)], rows.thread.id, time_ns()))
         if self._is_eager and top.get() is ROOT:
             self._write()
 
     def turn(self, link: Link) -> None:
         if not self._is_unused:
-            self._rows.turns += pack_turn(link[0], self._rows.thread.id, time_ns())
+            self._rows.turns.append(pack_turn(link[0], self._rows.thread.id, time_ns()))
 
     def log(self, **entry: object) -> None:
         """For what is rare. It is on disk when this returns."""
@@ -77,6 +68,8 @@ class Recorder(Sink):
 
     def close(self) -> None:
         self.flush()
+        if self.shortcut is not None:
+            self.log(event="closed")
         with self._lock:
             self._closed.set()
             self._writer.close()
@@ -86,15 +79,7 @@ class Recorder(Sink):
             if self._closed.is_set():
                 self._rows.take()
                 return
-            try:
-                self._writer.write(entries)
-            except OSError as fault:
-                self._closed.set()
-                # A forked child can outlive its parent's capture.
-                if not (self._is_forked and isinstance(fault, FileNotFoundError)):
-                    log.warning("ranges and marks are no longer recorded, and the program goes on: %s", fault)
-                    with suppress(OSError):
-                        self._writer.write([{"event": host_streams.FAILED, "cause": fault.strerror}])
+            self._writer.write(entries)
 
     def _keep_flushing(self) -> None:
         """Started late, so that a program with no ranges gets no extra thread."""
@@ -103,6 +88,7 @@ class Recorder(Sink):
         processes = sys.modules.get("multiprocessing.process")
         self._is_eager |= bool(processes and processes.current_process().daemon)
         if not self._is_eager:
+            self.log(event="buffering")
             self.shortcut = self._rows
         with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
             threading.Thread(target=self._flush_while_in_use, name="gpuprof", daemon=True).start()
