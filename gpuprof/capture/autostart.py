@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuprof.capture.joining import outer_pass
 from gpuprof.capture.profiling import Capture, profile
 from gpuprof.errors import Error
+from gpuprof.store.launchers import place_from
 
 log = logging.getLogger("gpuprof")
 
@@ -32,7 +33,8 @@ def _save(capture: Capture, pid: int) -> None:
     output = capture._saved_to
     try:
         capture.stop()
-        print(f"gpuprof: saved {output}", file=sys.stderr)
+        if not place_from(os.environ).rank:  # rank 0 speaks for the job
+            print(f"gpuprof: saved {output}", file=sys.stderr)
     except Exception as fault:
         log.warning("the records in %s are left for whatever opens them to convert: %s", output, fault)
 

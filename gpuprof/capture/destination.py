@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from gpuprof.errors import Error
 from gpuprof.store.atomic import check_writable, explaining_failure, replace_file
 from gpuprof.store.items import Info
+from gpuprof.store.launchers import place_from
 from gpuprof.store.manifest import (
     ATTACHMENTS,
     MANIFEST,
@@ -32,13 +33,6 @@ if TYPE_CHECKING:
     from gpuprof.store.recording import Recording
 
 SUFFIX = ".gpuprof"
-# Each rank variable with its launcher's word for the number of ranks, in the order that ranks are looked for.
-_WORLD_SIZES = {
-    "RANK": "WORLD_SIZE",
-    "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
-    "PMI_RANK": "PMI_SIZE",
-    "SLURM_PROCID": "SLURM_STEP_NUM_TASKS",
-}
 _NO_RANKS = "no ranks"
 _ANOTHER_OR_FORCE = "Choose another name, or replace it with --force (force=True)."
 
@@ -57,13 +51,15 @@ class Destination:
     _undo: list[Callable[[], object]] = field(default_factory=list, init=False)
 
     def finish(self, recording: Recording) -> None:
-        from gpuprof.store.saving import write_parts
+        from gpuprof.store.saving import _stem, write_parts
 
         with explaining_failure(self.path):
             write_parts(recording, self.path, self.rank)
             _write_manifest(self.path, recording.info, self.rank)
+            if self.rank is not None:
+                _claim_file(self.path, self.rank).write_text("".join(f"{_stem(p.process)}\n" for p in recording.parts))
         self._undo.clear()
-        shutil.rmtree(self.spool, ignore_errors=True)
+        discard(self.spool)
         if self.rank is None:
             _remove_if_empty(self.spool.parent)
 
@@ -84,7 +80,8 @@ class Destination:
         if folder.is_file():
             earlier.append(self._move(folder, folder.with_name(f".gpuprof-{self.spool.name}")))
         elif force:
-            earlier += [*(entry for entry in folder.glob("*") if entry.name != SPOOL), *folder.glob(f"{SPOOL}/*")]
+            earlier += (entry for entry in folder.glob("*") if entry.name not in (SPOOL, MANIFEST))
+            earlier += folder.glob(f"{SPOOL}/*")
         if not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)
             self._undo.append(partial(_remove_if_empty, folder))
@@ -93,18 +90,24 @@ class Destination:
         except FileExistsError:
             raise _Taken(f"another capture is writing to {self.path}. Choose another name.") from None
         self._undo.append(partial(_remove_if_empty, self.spool.parent))
-        self._make_spool(earlier)
-        _write_manifest(self.path, Info(), None)
-        self._undo.append((self.path / MANIFEST).unlink)
+        self._make_spool()
+        # The folder has a manifest at every moment, so that after a kill it opens and can be replaced.
+        manifest = self.path / MANIFEST
+        undo = partial(replace_file, manifest, manifest.read_bytes()) if manifest.exists() else manifest.unlink
+        write_manifest(self.path, Info(), parts=[])
+        self._undo.append(undo)
+        self._set_aside(earlier)
 
     def _claim_rank(self, rank: int, force: bool) -> None:
         """Ranks never talk: each touches only its own files, and the claim is one exclusive create."""
         _check_shared(self.path, force)
         # The first rank to arrive creates the parts folder before anything else.
         (self.path / PARTS).mkdir(parents=True, exist_ok=True)
-        earlier = _earlier_run(self.path, rank) if force else []
+        replaces = force and (not _restart() or _claim_file(self.path, rank).exists())
+        earlier = _earlier_run(self.path, rank) if replaces else []
         self.spool.parent.mkdir(exist_ok=True)
-        self._make_spool(earlier)
+        self._make_spool()
+        self._set_aside(earlier)
         try:
             _claim_file(self.path, rank).touch(exist_ok=False)
         except FileExistsError:
@@ -116,10 +119,13 @@ class Destination:
             self._undo.append(partial(replace_file, self.path / MANIFEST, (self.path / MANIFEST).read_bytes()))
         _write_manifest(self.path, Info(), rank)
 
-    def _make_spool(self, earlier: list[Path]) -> None:
-        """What is being replaced waits in the spool, and goes with it once the new profile is saved."""
+    def _make_spool(self) -> None:
         self.spool.mkdir(mode=0o700)
+        self.spool.chmod(0o700)  # whatever the umask
         self._undo.append(partial(shutil.rmtree, self.spool))
+
+    def _set_aside(self, earlier: list[Path]) -> None:
+        """What is being replaced waits in the spool, and goes with it once the new profile is saved."""
         for number, entry in enumerate(earlier):
             with contextlib.suppress(FileNotFoundError):  # another rank was first
                 self._move(entry, self.spool / f".replaced-{number}-{entry.name}")
@@ -128,6 +134,13 @@ class Destination:
         source.rename(target)
         self._undo.append(partial(target.replace, source))
         return target
+
+
+def discard(folder: Path) -> None:
+    """It is hidden in one step first, so that no reader meets half of it, now or after a kill."""
+    with contextlib.suppress(OSError):
+        folder = folder.rename(folder.with_name(f".spent-{os.urandom(6).hex()}"))
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def claim(path: Path, force: bool = False) -> Destination:
@@ -149,7 +162,9 @@ def claim_unused(name: str, folder: Path = Path()) -> Destination:
     """NAME.gpuprof, or NAME-2.gpuprof and so on where that is taken."""
     stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100] or "profile"
     is_rank = rank_from(os.environ) is not None
-    for path in _numbered(folder, stem):
+    # A restart belongs to the latest job, not to the first that never had one.
+    earlier = len(list(itertools.takewhile(Path.exists, _numbered(folder, stem)))) - 1 if _restart() else 0
+    for path in itertools.islice(_numbered(folder, stem), max(earlier, 0), None):
         if is_rank or not os.path.lexists(path):
             with contextlib.suppress(_Taken):
                 return claim(path)
@@ -162,8 +177,11 @@ def _numbered(folder: Path, stem: str) -> Iterator[Path]:
 
 
 def _world_size() -> int | None:
-    size = next((os.environ.get(size, "") for rank, size in _WORLD_SIZES.items() if rank in os.environ), "")
-    return int(size) if size.isascii() and size.isdigit() else None
+    return place_from(os.environ).world_size
+
+
+def _restart() -> int:
+    return place_from(os.environ).restart or 0
 
 
 def _write_manifest(path: Path, info: Info, rank: int | None) -> None:
@@ -174,7 +192,8 @@ def _write_manifest(path: Path, info: Info, rank: int | None) -> None:
 
 
 def _claim_file(path: Path, rank: int) -> Path:
-    return path / PARTS / f"rank-{rank}.claim"
+    """It lists the rank's parts once they are saved. A rank that is restarted adds to what it left."""
+    return path / PARTS / (f"rank-{rank}.restart-{_restart()}.claim" if _restart() else f"rank-{rank}.claim")
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -195,20 +214,23 @@ def _check_shared(path: Path, force: bool) -> None:
         # Another rank may be half way through making it.
         if names is None or (names and not (PARTS in names and names <= {PARTS, SPOOL})):
             raise _Taken(f"{path} exists and is not a profile. Choose another name, or remove it.")
-    elif not force and _job_size(path) != _world_size():
+    elif not force and (size := _job_size(path)) != _world_size() and (size == _NO_RANKS or not _restart()):
         raise _Taken(f"{path} already holds a run with another number of ranks. {_ANOTHER_OR_FORCE}")
 
 
 def _earlier_run(path: Path, rank: int) -> list[Path]:
-    """This rank's files and a rankless run's. Rank 0 also clears the ranks that only an earlier, larger job had."""
-    size = _world_size()
-    claimed = (int(file.stem.removeprefix("rank-")) for file in path.glob(f"{PARTS}/rank-[0-9]*.claim"))
-    stale = {each for each in claimed if rank == 0 and size is not None and each >= size} | {rank}
-    found = []
+    """This rank's files. Rank 0 also clears a rankless run, and the ranks that only an earlier, larger job had."""
+    size, stale = _world_size(), {rank}
+    if rank == 0 and size is not None:
+        claimed = (re.match(r"rank-(\d+)\.", file.name) for file in path.glob(f"{PARTS}/rank-*.claim"))
+        stale |= {int(found[1]) for found in claimed if found and int(found[1]) >= size}
+    claims = [file for each in stale for file in path.glob(f"{PARTS}/rank-{each}.*claim")]
+    # A thousand ranks must not each read a thousand descriptions.
+    listed = [] if rank == 0 else [file.read_text(errors="replace").split() for file in claims]
+    stems = set(itertools.chain.from_iterable(listed)) if rank and all(listed) else None
+    found = [*claims, *(folder for each in stale for folder in path.glob(f"{SPOOL}/{each}-*"))]
     for file in path.glob(f"{PARTS}/*.json"):
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            if json.loads(file.read_bytes())["rank"] in {*stale, None}:
+            if (stems is None or file.stem in stems) and json.loads(file.read_bytes())["rank"] in {*stale, None}:
                 found += [file, *path.glob(f"*/{file.stem}.parquet"), path / ATTACHMENTS / file.stem]
-    for each in stale:
-        found += [*path.glob(f"{SPOOL}/{each}-*"), _claim_file(path, each)]
     return found
