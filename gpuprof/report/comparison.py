@@ -10,8 +10,10 @@ import pandas as pd
 from gpuprof.analysis.results import Finding
 from gpuprof.analysis.wording import brief_shapes, counted, shown_name
 from gpuprof.comparison.accounts import STEP_TIME
+from gpuprof.comparison.ranks import JobPair, job_pair
 from gpuprof.comparison.result import Pair, Result, Side
 from gpuprof.report import units
+from gpuprof.report.ranks import pair_tables
 from gpuprof.report.view import Fact, Field, TableView, View, note_lines
 from gpuprof.store.items import Loss
 
@@ -34,6 +36,10 @@ def comparison_view(result: Result, format: str = "text", top: int | None = None
     )
     if format in ("csv", "json"):
         frames = {name: result.stacked(name) for name in _TABLES}
+        if ranked := [(pair.candidate.label, jobs) for pair in pairs if (jobs := _jobs(pair))]:
+            for name in ("ranks", "collectives"):
+                pieces = (getattr(jobs, name).assign(candidate=label) for label, jobs in ranked)
+                frames[name] = pd.concat(pieces, ignore_index=True)
         tables = [TableView(name, name, _leading(frame, top), ()) for name, frame in frames.items()]
         return replace(view, facts=[Fact("comparisons", "", [_summary(pair) for pair in pairs])], tables=tables)
     return replace(view, tables=[table for pair in pairs for table in _tables(pair, top, len(pairs) > 1)])
@@ -41,6 +47,10 @@ def comparison_view(result: Result, format: str = "text", top: int | None = None
 
 def sentence(finding: Finding) -> str:
     return f"{finding.sentence} {finding.evidence}".strip()
+
+
+def _jobs(pair: Pair) -> JobPair | None:
+    return job_pair(pair.baseline.recording, pair.candidate.recording, pair.labels)
 
 
 def _leading(frame: pd.DataFrame, top: int | None) -> pd.DataFrame:
@@ -131,6 +141,8 @@ def _tables(pair: Pair, top: int | None, is_one_of_many: bool) -> Iterator[Table
             *times,
             verdict,
         )
+    if jobs := _jobs(pair):
+        yield from (table(each.key, each.title, each.frame, *each.fields) for each in pair_tables(jobs, first, second))
     stalls = pair.stalls.assign(
         first=pair.stalls["baseline_percent"] / 100, second=pair.stalls["candidate_percent"] / 100
     )

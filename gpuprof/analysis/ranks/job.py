@@ -49,7 +49,7 @@ def compared(found: Sequence[Member]) -> Job | None:
 
 
 def _chosen(found: Sequence[Member]) -> tuple[list[Member], list[Member]]:
-    """One process stands for each rank. The second list has those of its others that communicated too."""
+    """As a rule one process stands for each rank. The second list has earlier ones that communicated too."""
     if all(member.rank is None for member in found):
         return [member for member in found if member.collective_count] or list(found), []
     processes: dict[int, dict[str, list[Member]]] = defaultdict(lambda: defaultdict(list))
@@ -61,8 +61,18 @@ def _chosen(found: Sequence[Member]) -> tuple[list[Member], list[Member]]:
     for rank in sorted(processes):
         main, *others = sorted(processes[rank].values(), key=_standing, reverse=True)
         members += main
-        passed_over += [each[0] for each in others if any(member.collective_count for member in each)]
+        for other in (each for each in others if any(member.collective_count for member in each)):
+            # A program may start its own workers under a launcher, and they all inherit its rank.
+            if _ran_together(main[0], other[0]):
+                members += other
+            else:
+                passed_over.append(other[0])
     return members, passed_over
+
+
+def _ran_together(first: Member, second: Member) -> bool:
+    began, ended = zip(first.period_ns, second.period_ns, strict=True)
+    return (first.host, first.restart) == (second.host, second.restart) and max(began) < min(ended)
 
 
 def _standing(process: list[Member]) -> tuple[int, ...]:
@@ -85,12 +95,14 @@ def _without_times(member: Member) -> Member:
 
 def _names(members: Sequence[Member]) -> list[str]:
     gpus = Counter(member.process for member in members)
+    processes = Counter(rank for rank, _ in {(member.rank, member.process) for member in members})
 
     def name(member: Member) -> str:
         gpu = f"GPU {member.device}"
         if member.rank is None and len(gpus) == 1 and len(members) > 1:
             return gpu
-        owner = f"process {member.process}" if member.rank is None else f"rank {member.rank}"
+        is_named_by_rank = member.rank is not None and processes[member.rank] == 1
+        owner = f"rank {member.rank}" if is_named_by_rank else f"process {member.process}"
         return owner if gpus[member.process] == 1 else f"{owner} {gpu}"
 
     return list(map(name, members))

@@ -52,6 +52,8 @@ class Member:
     restart: int
     host: str | None
     device: int | None
+    period_ns: tuple[int, int]
+    """On its host's clock. It serves only to tell whether two processes of one rank ran at once."""
     steps: int
     step_numbers: Integers | None
     """The source's own, which every rank shares."""
@@ -124,6 +126,7 @@ def _member(process: Process, line: Timeline, rows: pd.DataFrame, channels: list
     end = np.concatenate([work["end"].to_numpy(np.int64), packed["end"]])
     windows = steps if len(steps) or not len(start) else Windows(start.min(keepdims=True), end.max(keepdims=True))
     busy = line.busy_ns(windows, ~work["is_collective"].to_numpy())
+    origin = process.row.get("origin_ns") or 0
     return Member(
         process=process.name,
         rank=process.rank,
@@ -131,6 +134,7 @@ def _member(process: Process, line: Timeline, rows: pd.DataFrame, channels: list
         restart=process.row.get("restart") or 0,
         host=process.host,
         device=line.device,
+        period_ns=(origin + int(start.min()), origin + int(end.max())) if len(start) else (0, 0),
         steps=len(steps),
         step_numbers=_step_numbers(line.launches.tree, steps),
         time_ns=int(windows.lengths.sum()),
