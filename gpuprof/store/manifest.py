@@ -47,7 +47,13 @@ def holds_only_a_profile(folder: Path) -> bool:
             return all(file.suffix == ".parquet" or file.name.startswith(".") for file in entry.iterdir())
         return entry.name == ".DS_Store" or entry.name.startswith(f".{MANIFEST}.")
 
-    return is_profile_folder(folder) and all(map(is_ours, folder.iterdir()))
+    return (is_profile_folder(folder) or _is_barely_begun(folder)) and all(map(is_ours, folder.iterdir()))
+
+
+def _is_barely_begun(folder: Path) -> bool:
+    """A capture that was killed before its first manifest leaves a spool with no file in it."""
+    shown = [entry.name for entry in folder.glob("[!.]*")]
+    return shown == [SPOOL] and (folder / SPOOL).is_dir() and all(map(Path.is_dir, (folder / SPOOL).rglob("*")))
 
 
 def check_version(version: int, where: object) -> None:
