@@ -1,7 +1,8 @@
 """Turning a capture's spool into a recording, through the backends that wrote it."""
 
-import signal
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,41 +12,89 @@ from gpuprof.analysis.nesting import link_allocations, link_ranges
 from gpuprof.analysis.optimizer_steps import add_optimizer_steps
 from gpuprof.analysis.replays import tie_replays
 from gpuprof.analysis.window import while_switched_on
+from gpuprof.api.live import NOT_ENDED, PassState
+from gpuprof.api.timing import with_timer
 from gpuprof.errors import Error
-from gpuprof.plugins import Batch, Item, Loss, Note, Plan, Spool
-from gpuprof.plugins.passfile import Pass, PassEnd, pass_folders, read_end, read_pass
+from gpuprof.plugins import Backend, Batch, Item, Loss, Note, Plan, ProcessSpool, Spool
+from gpuprof.plugins.passfile import Pass, pass_folders, read_end, read_pass
 from gpuprof.plugins.registry import blaming, default_registry
+from gpuprof.store import outlet
 from gpuprof.store.assembly import Assembly, merge_info
-from gpuprof.store.manifest import SPOOL
-from gpuprof.store.recording import Recording
+from gpuprof.store.launchers import Place, without_launchers
+from gpuprof.store.manifest import PARTS, SPOOL
+from gpuprof.store.opening import open_saved
+from gpuprof.store.recording import Part, Recording
+from gpuprof.store.spool import PLAN_FILE
+
+_MOST_ATTEMPTS = 5
 
 
-def convert_capture(folder: Path, only_pid: int | None = None) -> Recording:
-    """`only_pid` asks for one process's records so far, from inside a capture that is still going."""
+def convert_capture(
+    folder: Path, only_pid: int | None = None, *, park: Callable[[Part], Part] | None = None, asked_ns: int = 0
+) -> Recording:
+    """`only_pid` asks for one process's records so far, from inside a capture that is still going.
+
+    `park` moves a finished part out of memory, which lets a capture be converted one process at a time.
+    """
+    outlet.settle()
     passes = [read_pass(path, default_registry().socs()) for path in pass_folders(folder)]
     if not passes:
         raise Error(f"the records in {folder} are gone: it was deleted while the program ran.")
-    recordings = [_convert_pass(recorded, only_pid) for recorded in passes]
+    states = [PassState(recorded, only_pid, asked_ns or time.time_ns()) for recorded in passes]
+    plan, state = passes[0].plan, states[0]
+    is_apart = len(passes) == 1 and not plan.devices and all(each.converts_apart for each in _backends(passes[0]))
+    if park and is_apart and state.spool.processes:
+        return _after_capture(plan, _convert_apart(passes[0], state, park))
+    recordings = [_convert_pass(recorded, each) for recorded, each in zip(passes, states, strict=True)]
     recording = recordings[0]
     if len(recordings) > 1:
         from gpuprof.store.join import join_passes
 
-        recording = join_passes(recordings, passes[0].plan.join)
-    recording = keep_devices(recording, passes[0].plan.devices)
-    recording = add_optimizer_steps(recording)
-    linked = (link_allocations(link_ranges(part)) for part in recording.parts)
-    recording = recording.with_parts(name_socs(while_switched_on(part)) for part in linked)
-    recording = tie_replays(recording)
-    return _after_capture(passes[0].plan, recording)
+        recording = join_passes(recordings, plan.join)
+    return _after_capture(plan, _completed(plan, state, recording))
 
 
 def with_spooled(saved: Recording, path: Path) -> Recording:
     """Add the records that a killed or still running capture has left in a profile folder. They stay there."""
-    for folder in sorted((path / SPOOL).glob("*/")):
-        if not pass_folders(folder):
-            continue
-        spooled = convert_capture(folder)
-        known = {part.process for part in saved.parts}
+    for _ in range(_MOST_ATTEMPTS):
+        # A capture saves its parts and then takes its spool away, which may happen at any moment of this.
+        folders = sorted((path / SPOOL).glob("[!.]*/"))
+        if len(list(path.glob(f"{PARTS}/*.json"))) > len(saved.parts):
+            saved = open_saved(path) or saved
+        passes = _passes_in(folders)
+        try:
+            recording = _with_captures(saved, folders)
+            if _still_hold(folders, passes):
+                return recording
+        except (Error, OSError):
+            if _still_hold(folders, passes):
+                raise
+    raise Error(f"{path} changes faster than it can be read. Try again.")
+
+
+def _still_hold(folders: list[Path], passes: set[tuple[Path, int]]) -> bool:
+    return _passes_in(folders) >= passes and all(folder.exists() for folder in folders)
+
+
+def _passes_in(folders: list[Path]) -> set[tuple[Path, int]]:
+    """A capture that is reset has a new pass under the old name."""
+    found = set()
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            found |= {(each, (each / PLAN_FILE).stat().st_mtime_ns) for each in pass_folders(folder)}
+    return found
+
+
+def _with_captures(saved: Recording, folders: list[Path]) -> Recording:
+    asked_ns = time.time_ns()
+    for folder in folders:
+        known, passes = {part.process for part in saved.parts}, pass_folders(folder)
+        spooled = convert_capture(folder, asked_ns=asked_ns) if passes else Recording(saved.info, ())
+        # An unfinished pass says so itself.
+        lacks_passes = not passes or (len(passes) < read_pass(passes[0]).plan.pass_count and all(map(read_end, passes)))
+        is_saved = any(part.process in known for part in spooled.parts)
+        if lacks_passes and not is_saved:
+            spooled = spooled.with_remarks(Loss("cut_short", NOT_ENDED))
         remarks: list[Loss | Note] = [loss for loss in spooled.losses if loss not in saved.losses]
         remarks += [note for note in spooled.notes if note not in saved.notes]
         saved = replace(saved, info=merge_info(saved.info, spooled.info)).with_remarks(*remarks)
@@ -53,26 +102,40 @@ def with_spooled(saved: Recording, path: Path) -> Recording:
     return saved
 
 
-def _convert_pass(recorded: Pass, only_pid: int | None) -> Recording:
-    plan = recorded.plan
-    spool = Spool(
-        plan.spool,
-        recorded.token,
-        plan.collect,
-        plan.options,
-        plan.origin_ns,
-        plan.pass_index,
-        plan.soc,
-        only_pid,
-    )
-    assembly = Assembly()
-    assembly.add([recorded.info, *plan.losses, *_processes(spool, read_end(plan.spool))], "gpuprof")
-    backends = default_registry().backends()
+def _convert_apart(recorded: Pass, state: PassState, park: Callable[[Part], Part]) -> Recording:
+    whole = Recording(recorded.info, ())
+    for process in _in_order(state.spool):
+        state.spool._turn = process
+        one = _completed(recorded.plan, state, _convert_pass(recorded, state))
+        remarks = (remark for remark in (*one.losses, *one.notes) if remark not in (*whole.losses, *whole.notes))
+        whole = replace(whole, info=merge_info(whole.info, one.info)).with_remarks(*remarks)
+        whole = whole.with_parts([*whole.parts, *map(park, one.parts)])
+        del one
+    return whole
+
+
+def _completed(plan: Plan, state: PassState, recording: Recording) -> Recording:
+    recording = add_optimizer_steps(with_timer(keep_devices(recording, plan.devices), plan))
+    linked = (link_allocations(link_ranges(part)) for part in recording.parts)
+    recording = recording.with_parts(name_socs(while_switched_on(part)) for part in linked)
+    return state.cut(tie_replays(recording))
+
+
+def _backends(recorded: Pass) -> list[Backend]:
+    known = default_registry().backends()
     for name in recorded.backends:
-        if name not in backends:
-            raise Error(f"{plan.spool} was recorded by the {name} backend. Install that to convert it.")
-        with blaming(name, "convert"):
-            assembly.add(backends[name].convert(spool), f"the {name} backend")
+        if name not in known:
+            raise Error(f"{recorded.plan.spool} was recorded by the {name} backend. Install that to convert it.")
+    return [known[name] for name in recorded.backends]
+
+
+def _convert_pass(recorded: Pass, state: PassState) -> Recording:
+    plan, spool = recorded.plan, state.spool
+    assembly = Assembly()
+    assembly.add([recorded.info, *plan.losses, *state.remarks(), *_processes(state)], "gpuprof")
+    for backend in _backends(recorded):
+        with blaming(backend.name, "convert"):
+            assembly.add(backend.convert(spool), f"the {backend.name} backend")
     assembly.add(_torn_records(spool), "gpuprof")
     recording = assembly.finish()
     # A backend that brings its own processes need not know which pass they belong to.
@@ -82,22 +145,25 @@ def _convert_pass(recorded: Pass, only_pid: int | None) -> Recording:
     return assembly.finish()
 
 
-def _processes(spool: Spool, end: PassEnd | None) -> Iterator[Item]:
-    for found in sorted(spool.processes, key=lambda found: (found.rank or 0, found.pid or 0)):
-        row = {"host": found.host, "pid": found.pid, "rank": found.rank, "origin_ns": spool.origin_ns}
+def _places(spool: Spool) -> dict[str, Place]:
+    everyone = spool._all_processes
+    places = without_launchers([each.place for each in everyone])
+    return {each.process: place for each, place in zip(everyone, places, strict=True)}
+
+
+def _in_order(spool: Spool) -> list[ProcessSpool]:
+    places = _places(spool)
+    return sorted(spool.processes, key=lambda found: (places[found.process].rank or 0, found.pid or 0))
+
+
+def _processes(state: PassState) -> Iterator[Item]:
+    spool, end, places = state.spool, state.end, _places(state.spool)
+    for found in _in_order(spool):
+        row = {"host": found.host, "pid": found.pid, **places[found.process].columns, "origin_ns": spool.origin_ns}
         yield Batch("processes", row, found.process)
-    if end is None:
-        if spool.only_pid is None:
-            yield Loss("cut_short", "The capture has not ended: it is still running, or gpuprof was killed.")
-        return
-    if not spool.processes:
+    if end is not None and not spool.processes:
         row = {"host": end.host, "pid": end.pid, "rank": end.rank, "origin_ns": spool.origin_ns}
         yield Batch("processes", row, spool.process_for(end.pid))
-    if end.status is not None and end.status < 0:
-        cause = signal.strsignal(-end.status) if -end.status in signal.valid_signals() else "unknown"
-        yield Loss("cut_short", f"The program was cut short by signal {-end.status} ({cause}).")
-    elif end.status:
-        yield Note(f"The program failed, with exit status {end.status}.")
 
 
 def _torn_records(spool: Spool) -> Iterator[Item]:

@@ -5,18 +5,16 @@ A native reporter writes the same events by itself, and converts them with `allo
 
 from __future__ import annotations
 
-import logging
 import operator
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpuprof.errors import Error
-from gpuprof.plugins import SpoolWriter
 from gpuprof.schema import TABLES
-
-log = logging.getLogger("gpuprof")
+from gpuprof.store.outlet import event_piece, outlet
 
 STREAM = "host.allocations"
 ALLOCATE, FREE, RESERVE, RELEASE = range(4)
@@ -24,7 +22,8 @@ BEFORE = -(2**63)
 """The time of an allocation or reservation that was already there when the capture began."""
 PLACES = next(column.choices for column in TABLES["allocations"].columns if column.name == "place") or ()
 
-_FLUSH_NS = 250_000_000
+_FLUSH_SECONDS = 0.25
+_EVENTS_A_LINE = 256
 
 
 class Allocator:
@@ -69,30 +68,32 @@ class Allocator:
 
 class _Journal:
     def __init__(self, spool: Path) -> None:
-        self.spool = spool
+        self.spool, self._outlet = spool, outlet(spool)
         self._events = [event for known in list(_allocators.values()) for event in known._held()]
-        self._writer: SpoolWriter | None = None
-        self._lock = threading.Lock()
-        self._due_ns = 0
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._is_unused = True
 
     def add(self, identity: tuple[object, ...], action: int, address: int, size_bytes: int | None) -> None:
-        now = time.time_ns()
-        self._events.append((identity, action, address, size_bytes, threading.get_native_id(), now))
-        # A finalizer can free a block in the middle of this thread's own flush.
-        if now > self._due_ns and not self._lock.locked():
-            self._due_ns = now + _FLUSH_NS
-            self.flush()
+        self._events.append((identity, action, address, size_bytes, threading.get_native_id(), time.time_ns()))
+        if self._is_unused:
+            self._is_unused = False
+            with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
+                threading.Thread(target=self._flush_until_closed, name="gpuprof-memory", daemon=True).start()
 
     def flush(self) -> None:
         with self._lock:
             batch = self._events[:]
             del self._events[: len(batch)]
-            try:
-                if batch:
-                    self._writer = self._writer or SpoolWriter(self.spool)
-                    self._writer.append(STREAM, [batch])
-            except OSError as fault:
-                log.warning("%d allocator events were lost: %s", len(batch), fault)
+            lines = [batch[at : at + _EVENTS_A_LINE] for at in range(0, len(batch), _EVENTS_A_LINE)]
+            self._outlet.add([event_piece(STREAM, lines, len(batch))])
+
+    def close(self) -> None:
+        self._closed.set()
+        self.flush()
+
+    def _flush_until_closed(self) -> None:
+        while not self._closed.wait(_FLUSH_SECONDS):
+            self.flush()
 
 
 _allocators: dict[tuple[str, str, int | None], Allocator] = {}
@@ -129,7 +130,7 @@ def stop() -> None:
     global _journal
     stopped, _journal = _journal, None
     if stopped is not None:
-        stopped.flush()
+        stopped.close()
 
 
 def _restart_in_child() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from gpuprof.capture.inside import faults
 from gpuprof.capture.instruments import instruments, wanted_by
 from gpuprof.capture.startup import startup_environment
 from gpuprof.errors import Error
-from gpuprof.plugins import Backend, Item, Launch, Loss, Note, Option, Plan, Probe, Soc, Spool, hookimpl
+from gpuprof.plugins import Backend, Expiring, Item, Launch, Loss, Note, Option, Plan, Probe, Soc, Spool, hookimpl
 from gpuprof.plugins.passfile import read_end, read_pass
 from gpuprof.plugins.registry import default_registry
 from gpuprof.plugins.timer import Timer
@@ -28,6 +28,7 @@ _SIDES = {"host": {"calls", "ops"}, "gpu": {"stalls", "counters"}}
 class HostBackend(Backend):
     name = "host"
     description = "ranges and marks, with no GPU"
+    converts_apart = True
 
     @property
     def options(self) -> tuple[Option, ...]:  # type: ignore[override]
@@ -74,6 +75,11 @@ class HostBackend(Backend):
         if control.current:
             control.current.flush()
         return True
+
+    def expiring(self) -> Sequence[Expiring]:
+        from gpuprof.capture.host_expiry import EXPIRING
+
+        return EXPIRING
 
     def convert(self, spool: Spool) -> Iterator[Item]:
         from gpuprof.capture.host_rows import convert

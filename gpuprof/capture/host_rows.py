@@ -14,6 +14,7 @@ from gpuprof.capture.clock import LATE
 from gpuprof.capture.turns import turns_of
 from gpuprof.plugins import Batch, Item, Loss, Note, ProcessSpool, Spool
 from gpuprof.plugins.windows import WINDOW_STREAM, Windows
+from gpuprof.store.outlet import WRITER
 
 Rows = NDArray[Any]
 
@@ -37,11 +38,9 @@ def convert(spool: Spool, process: ProcessSpool) -> Iterator[Item]:
     for entry in log:
         if entry["event"] == streams.NOTE:
             yield Note(entry["message"], process.process)
-        elif entry["event"] == streams.FAILED:
-            message = f"Later ranges and marks are missing, since they could not be written: {entry['cause']}."
-            yield Loss("dropped", message, None, process.process)
     events = [entry["event"] for entry in log]
-    if events.count("buffering") > events.count("closed") and streams.FAILED not in events and spool.only_pid is None:
+    has_ended = not process.is_running and WRITER not in process.stopped_ns and spool.only_pid is None
+    if has_ended and events.count("buffering") > events.count("closed"):
         message = "A process never closed its record of ranges and marks, so the last quarter second may lack some."
         yield Loss("cut_short", message, None, process.process)
 

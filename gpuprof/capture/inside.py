@@ -5,11 +5,11 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Protocol
 
 from gpuprof.errors import Error
 from gpuprof.plugins import Loss, Plan, ProcessSpool, SpoolWriter
+from gpuprof.store import outlet
 
 log = logging.getLogger("gpuprof")
 
@@ -39,6 +39,7 @@ class Crew:
     def stop(self) -> None:
         while self._started:
             self._attempt(self._started.pop(), "stop")
+        outlet.conclude()
 
     def stay_until_exit(self) -> None:
         """Stop at exit, and begin afresh in every forked child."""
@@ -53,8 +54,7 @@ class Crew:
             cause = fault if isinstance(fault, Error) else f"{type(fault).__name__}: {fault}"
             message = f"{name} could not {action}: {cause}"
             log.warning("%s", message)
-            with suppress(OSError):
-                SpoolWriter(self._plan.spool).append(_STREAM, [message])
+            SpoolWriter(self._plan.spool).append(_STREAM, [message])
             return False
         return True
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuprof.capture.choosing import choose, companions, soc_of
+from gpuprof.capture.keeping import check_keeping
 from gpuprof.capture.measuring import KEYWORDS, Measurement, parse_measurement
 from gpuprof.capture.passes import split, with_counters
 from gpuprof.errors import Error
@@ -19,6 +20,8 @@ from gpuprof.plugins import Backend, Info, Option, Plan, Probe
 from gpuprof.plugins.passfile import Pass, pass_folder, write_pass
 from gpuprof.plugins.plan import COLLECTIONS, OptionValue
 from gpuprof.plugins.registry import blaming, default_registry, expect
+from gpuprof.store.atomic import explaining_failure
+from gpuprof.store.ledger import Ledger
 from gpuprof.store.spool import rank_from
 
 log = logging.getLogger("gpuprof")
@@ -54,6 +57,8 @@ class Setup:
     plan: Plan
     """All that is collected; with one pass, that pass."""
     passes: tuple[Plan, ...]
+    ledgers: dict[Path, Ledger] = field(default_factory=dict)
+    """Of the passes that have begun, by their folders."""
 
     def begin_pass(self, plan: Plan, capture: Path) -> Plan:
         """Create the pass's folder in the capture's, and return the plan that names it."""
@@ -70,7 +75,8 @@ class Setup:
         inside = (each.name for each in self.backends if each.offers("start") and not each.offers("launch"))
         annotator = next((each.name for each in self.backends if each.offers("annotator")), None)
         names = tuple(each.name for each in self.backends)
-        write_pass(Pass(plan, names, info, capture.name, tuple(inside), annotator))
+        with explaining_failure(capture):
+            self.ledgers[plan.spool] = write_pass(Pass(plan, names, info, capture.name, tuple(inside), annotator))
         return plan
 
 
@@ -107,6 +113,7 @@ def accept(request: Request) -> Setup:
     _check_capabilities(plan, backends)
     if (plan.kernel_pattern or plan.launches) and not plan.collect & {"counters", "stalls"}:
         log.warning("the kernel and launch filters limit counters and stalls only: every launch is traced.")
+    check_keeping(plan, backends)
     plan, groups = with_counters(plan, wanted)
     for backend in backends:
         with blaming(backend.name, "prepare"):

@@ -51,15 +51,18 @@ def run_program(
     environment: Mapping[str, str],
     kept_signals: Collection[int] = (),
     on_start: Callable[[int], object] = lambda pid: None,
-) -> tuple[int, int]:
-    """Return the pid and the status, which is negative for a signal. All but `kept_signals` are passed on."""
+) -> tuple[int, int, int]:
+    """Return the pid, the status (negative for a signal), and the first signal that asked for a stop, or 0.
+
+    All but `kept_signals` are passed on.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     with Forwarder(kept_signals) as forwarder:
         child = _start(command, environment)
         forwarder.follow(child)
         on_start(child.pid)
-        return child.pid, child.wait()
+        return child.pid, child.wait(), forwarder.stop_signal
 
 
 def _start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:

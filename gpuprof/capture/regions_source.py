@@ -53,12 +53,9 @@ class Source:
             self.open_regions -= 1
             if self.going is None or self._pid != os.getpid():
                 return
-            try:
-                if rows:
-                    self._writer = self._writer or SpoolWriter(self.going.plan.spool)
-                    self._writer.append(STREAM, [rows])
-            except OSError as fault:
-                log.warning("the region %r was lost: %s", rows[0]["name"], fault)
+            if rows:
+                self._writer = self._writer or SpoolWriter(self.going.plan.spool)
+                self._writer.append(STREAM, [rows])
             if self._own is not None and not self.open_regions:
                 self._own.stop()
 
@@ -94,7 +91,8 @@ def open_source() -> Source:
 
 
 def _own_source() -> Source:
-    capture = profiling.Capture(Request(collect=("trace",), program=Path(sys.argv[0]).name or None), None, False)
+    request = Request(collect=("trace",), strict=True, program=Path(sys.argv[0]).name or None)
+    capture = profiling.Capture(request, None, False)
     try:
         capture.start()
     except Error as refusal:

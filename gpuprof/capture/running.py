@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuprof.capture.destination import Destination, claim, claim_unused
+from gpuprof.capture.finishing import save_capture
+from gpuprof.capture.keeping import keeping_last
 from gpuprof.capture.passes import describe
 from gpuprof.capture.planning import Request, Setup, accept, after_pass
 from gpuprof.capture.program import check_command, program_name, run_program, shell_status
@@ -25,6 +27,7 @@ from gpuprof.errors import Error
 from gpuprof.plugins import Launch, Loss, Plan
 from gpuprof.plugins.passfile import SPOOL_VARIABLE, PassEnd, pass_folder, write_end
 from gpuprof.plugins.registry import PluginFault, blaming, expect
+from gpuprof.store.processes import process_name
 
 if TYPE_CHECKING:
     from gpuprof.store.recording import Recording
@@ -60,7 +63,7 @@ def run(
         except Error:
             destination.abandon()
             raise
-        return Outcome(shell_status(status), destination.path, _save(destination, *losses))
+        return Outcome(shell_status(status), destination.path, _save(setup, destination, *losses))
 
 
 def rehearse(request: Request, output: Path | None = None) -> list[Plan]:
@@ -126,12 +129,13 @@ def _run_pass(
     launched = _launched(setup, plan)
     on_pass(plan)
     log.debug("running %s", shlex.join(launched.command))
-    with listener.during(plan):
-        pid, status = run_program(launched.command, launched.environment, listener.numbers)
-    try:
-        write_end(plan.spool, PassEnd(pid, socket.gethostname(), destination.rank, status))
-    except OSError as fault:
-        log.warning("cannot write to %s: %s", destination.path, fault.strerror)
+
+    def note_program(pid: int) -> None:
+        setup.ledgers[plan.spool].add("program", name=process_name(pid))
+
+    with listener.during(plan), keeping_last(plan):
+        pid, status, stop_signal = run_program(launched.command, launched.environment, listener.numbers, note_program)
+    write_end(plan.spool, PassEnd(pid, socket.gethostname(), destination.rank, status, stop_signal))
     after_pass(plan, status)
     return status
 
@@ -158,17 +162,11 @@ def _wrapped(plan: Plan, launch: Launch) -> Plan:
     return replace(plan, command=tuple(map(os.fspath, launch.command)), environment={**plan.environment, **added})
 
 
-def _save(destination: Destination, *losses: Loss) -> Recording | None:
+def _save(setup: Setup, destination: Destination, *losses: Loss) -> Recording | None:
     """Whatever goes wrong here, the program's exit status stands and the spool is kept."""
     try:
-        from gpuprof.api.converting import convert_capture
-
-        recording = convert_capture(destination.spool).with_remarks(*losses)
-        destination.finish(recording)
-    except Exception as fault:
+        return save_capture(setup, destination, *losses)
+    except Error as fault:
         log.debug("while converting:", exc_info=True)
-        kept = f" The records are kept in {destination.spool}." if destination.spool.exists() else ""
-        cause = fault if isinstance(fault, Error) else f"{type(fault).__name__}: {fault}."
-        log.error("the profile could not be completed: %s%s", cause, kept)
+        log.error("the profile could not be completed: %s", fault)
         return None
-    return recording

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
+import signal
 import socket
+import sys
 import tempfile
+import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -16,17 +20,22 @@ from typing import TYPE_CHECKING
 
 from gpuprof.capture import annotations as marking
 from gpuprof.capture import control
-from gpuprof.capture.destination import Destination
+from gpuprof.capture.destination import Destination, discard
+from gpuprof.capture.finishing import unsaved
+from gpuprof.capture.keeping import keeping_last
 from gpuprof.capture.planning import Setup, after_pass
 from gpuprof.errors import Error
 from gpuprof.plugins import Backend, Loss, Note, Plan
 from gpuprof.plugins.passfile import PassEnd, write_end
 from gpuprof.plugins.registry import blaming
 from gpuprof.plugins.windows import Windows
+from gpuprof.store import outlet
 from gpuprof.store.spool import rank_from
 
 if TYPE_CHECKING:
     from gpuprof.store.recording import Recording
+
+log = logging.getLogger("gpuprof")
 
 _MOST_DRAINED_BYTES = 32 << 20
 _RESTARTED = (
@@ -47,6 +56,7 @@ class OwnSession:
         self.recording: Recording | None = None
         """All that was converted, for the captures that ran inside this one."""
         self._may_restart = destination is None and Windows.of(setup.plan.options) == Windows()
+        self._may_restart &= "keep_last" not in setup.plan.options
         self._folder = destination.spool if destination else Path(tempfile.mkdtemp(prefix="gpuprof-"))
         if destination is None:
             self._delete = weakref.finalize(self, _delete_if_ours, self._folder, self._pid)
@@ -60,6 +70,8 @@ class OwnSession:
         try:
             with ExitStack() as started:
                 self.plan = self._setup.begin_pass(self._setup.plan, self._folder)
+                started.callback(outlet.release, self.plan.spool)
+                started.enter_context(keeping_last(self.plan))
                 for backend in self.backends:
                     with blaming(backend.name, "start"):
                         backend.start(self.plan)
@@ -72,14 +84,14 @@ class OwnSession:
 
     def reset(self) -> None:
         with self._restarting():
-            shutil.rmtree(self.plan.spool, ignore_errors=True)
+            discard(self.plan.spool)
 
     def stop(self) -> None:
         if not self.is_ours:
             return
         self._running.close()
-        if self.plan.spool.exists():
-            write_end(self.plan.spool, PassEnd(self._pid, socket.gethostname(), rank_from(os.environ), None))
+        status = -signal.SIGINT if _is_interrupted() else None
+        write_end(self.plan.spool, PassEnd(self._pid, socket.gethostname(), rank_from(os.environ), status))
         after_pass(self.plan, None)
 
     def drain(self) -> Recording:
@@ -98,11 +110,14 @@ class OwnSession:
     def convert(self) -> Recording:
         from gpuprof.api.converting import convert_capture
 
-        self.recording = recording = convert_capture(self._folder)
-        if self._destination:
-            self._destination.finish(recording)
-        else:
-            self._delete()
+        try:
+            self.recording = recording = convert_capture(self._folder)
+        except Error as fault:
+            raise unsaved(self._setup, self._destination, fault) from None
+        try:
+            self._destination.finish(recording) if self._destination else self._delete()
+        except Error as fault:  # the result is in memory all the same
+            log.error("the profile could not be completed: %s", unsaved(self._setup, self._destination, fault))
         if self._drained_ns is None:
             return recording
         return _between(recording, self.plan, self._drained_ns, time.time_ns(), with_open_ranges=True)
@@ -182,7 +197,14 @@ def _between(whole: Recording, plan: Plan, from_ns: int | None, to_ns: int, with
 
 
 def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.glob("*/*.seg"))
+    """Of the records, without the modules' code, which a capture that begins afresh would write again."""
+    return sum(path.stat().st_size for kind in ("seg", "bin") for path in folder.glob(f"*/*.{kind}"))
+
+
+def _is_interrupted() -> bool:
+    """Whether Ctrl-C is ending the `with` block, or has ended the program."""
+    last = None if threading.main_thread().is_alive() else getattr(sys, "last_value", None)
+    return isinstance(sys.exception() or last, KeyboardInterrupt)
 
 
 def _delete_if_ours(folder: Path, owner: int) -> None:

@@ -26,8 +26,11 @@ from gpuprof.plugins.plan import Plan
 from gpuprof.plugins.source import Source
 from gpuprof.soc import Soc
 from gpuprof.soc.stalls import portable_reason
+from gpuprof.store.expiry import Expiring, Sweep
 from gpuprof.store.items import Attachment, Batch, Info, Item, Loss, Note
-from gpuprof.store.spool import ProcessSpool, Spool, SpoolWriter
+from gpuprof.store.outlet import SpoolWriter
+from gpuprof.store.spool import ProcessSpool, Spool
+from gpuprof.store.spool_limits import SpoolLimits
 
 __all__ = [
     "API_VERSION",
@@ -41,6 +44,7 @@ __all__ = [
     "CounterCatalogue",
     "Device",
     "Error",
+    "Expiring",
     "Exporter",
     "Info",
     "Item",
@@ -55,7 +59,9 @@ __all__ = [
     "Soc",
     "Source",
     "Spool",
+    "SpoolLimits",
     "SpoolWriter",
+    "Sweep",
     "Workload",
     "hookimpl",
     "portable_reason",

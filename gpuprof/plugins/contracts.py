@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpuprof.plugins.plan import Plan
     from gpuprof.plugins.source import Source
     from gpuprof.soc import Soc
+    from gpuprof.store.expiry import Expiring
     from gpuprof.store.items import Item
     from gpuprof.store.recording import Recording
     from gpuprof.store.spool import Spool
@@ -130,6 +131,8 @@ class Backend(ABC):
     """Backends that run beside this one. The core merges their tables."""
     starts_first: bool = False
     """Start before the backends in `requires` and stop after them, so as to watch all that they do."""
+    converts_apart: bool = False
+    """Whether `convert` gives rows only for `Spool.processes`, so that it can be called for one at a time."""
     options: tuple[Option, ...] = ()
     marker_api: str = ""
     """What the option `forward` calls this backend's `bridge`, such as `nvtx`."""
@@ -199,6 +202,13 @@ class Backend(ABC):
     def convert(self, spool: Spool) -> Iterable[Item]:
         """Turn what was recorded into rows. This must work on a machine with no GPU."""
 
+    def expiring(self) -> Sequence[Expiring]:
+        """The streams whose old records may be discarded. A backend without this is refused `keep_last`.
+
+        It is called outside the program, where numpy may be loaded.
+        """
+        return ()
+
     def diagnose(self) -> Iterable[Check]:
         """Findings for `gpuprof doctor`."""
         probe = self.probe()
@@ -220,7 +230,7 @@ class Backend(ABC):
         """Known work for `gpuprof doctor --check`. By default, that of a backend in `requires` is used."""
         return None
 
-    def offers(self, method: Literal["launch", "start", "annotator", "is_window_open"]) -> bool:
+    def offers(self, method: Literal["launch", "start", "annotator", "is_window_open", "expiring"]) -> bool:
         return getattr(type(self), method) is not getattr(Backend, method)
 
 

@@ -1,6 +1,7 @@
 """A pass's plan on disk, from which the program joins the capture and anyone can convert its spool."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from gpuprof.errors import Error
 from gpuprof.plugins.plan import Plan
 from gpuprof.soc import Soc, find_soc
 from gpuprof.store.items import Info, Loss
+from gpuprof.store.ledger import Ledger
 from gpuprof.store.manifest import decode_info, write_json
-from gpuprof.store.spool import SPOOL_VERSION, checked_header
+from gpuprof.store.spool import PLAN_FILE, SPOOL_VERSION, checked_header
 
 SPOOL_VARIABLE = "GPUPROF_SPOOL"
 """Names the pass's folder to a program under `gpuprof run`."""
 
-_PLAN_FILE = "plan.json"
 _END_FILE = "end.json"
 # The command and the environment can carry secrets; the folder may have been moved.
 _NEVER_STORED = ("command", "environment", "spool")
@@ -41,9 +42,12 @@ class PassEnd:
     rank: int | None
     status: int | None
     """As `subprocess` gives it, negative for a signal; None for a capture inside the process."""
+    stop_signal: int = 0
+    """One that asked the program to stop, whatever it made of that."""
 
 
-def write_pass(recorded: Pass) -> None:
+def write_pass(recorded: Pass) -> Ledger:
+    """The ledger can be read for as long as it is held, whatever becomes of the folder."""
     plan = recorded.plan
     stored = {f.name: getattr(plan, f.name) for f in fields(plan) if f.name not in _NEVER_STORED}
     stored |= {
@@ -54,15 +58,19 @@ def write_pass(recorded: Pass) -> None:
     }
     around = {f.name: getattr(recorded, f.name) for f in fields(recorded)}
     plan.spool.mkdir(mode=0o700, parents=True)
+    plan.spool.chmod(0o700)
+    ledger = Ledger.create(plan.spool)
     write_json(
-        plan.spool / _PLAN_FILE,
+        plan.spool / PLAN_FILE,
         {"version": SPOOL_VERSION, **around, "plan": stored, "info": asdict(recorded.info)},
     )
+    (plan.spool / PLAN_FILE).chmod(0o600)
+    return ledger
 
 
 def read_pass(folder: Path, socs: tuple[Soc, ...] = ()) -> Pass:
     """The plan's `soc` is None unless it is among `socs`."""
-    path = folder / _PLAN_FILE
+    path = folder / PLAN_FILE
     content = checked_header(path.read_bytes(), path)
     try:
         stored = _with_tuples(content.pop("plan"))
@@ -79,7 +87,7 @@ def read_pass(folder: Path, socs: tuple[Soc, ...] = ()) -> Pass:
 
 
 def pass_folders(capture: Path) -> list[Path]:
-    return sorted(path.parent for path in capture.glob(f"*/{_PLAN_FILE}"))
+    return sorted(path.parent for path in capture.glob(f"[!.]*/{PLAN_FILE}"))
 
 
 def pass_folder(capture: Path, index: int) -> Path:
@@ -87,15 +95,21 @@ def pass_folder(capture: Path, index: int) -> Path:
 
 
 def write_end(folder: Path, end: PassEnd) -> None:
-    write_json(folder / _END_FILE, asdict(end))
+    """On a full disk it goes into the ledger. With the folder deleted, it is dropped."""
+    try:
+        write_json(folder / _END_FILE, asdict(end))
+        (folder / _END_FILE).chmod(0o600)
+    except OSError:
+        Ledger(folder).add("end", **asdict(end))
 
 
 def read_end(folder: Path) -> PassEnd | None:
     """None while the pass is going, or if gpuprof itself was killed."""
-    try:
+    with suppress(FileNotFoundError, ValueError, TypeError):
         return PassEnd(**json.loads((folder / _END_FILE).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return None
+    with suppress(TypeError):
+        return next((PassEnd(**entry) for entry in Ledger(folder).entries("end")), None)
+    return None
 
 
 def _with_tuples(content: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """Writing a profile folder. docs/formats.md describes it."""
 
 import hashlib
+import os
 import re
 import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +20,7 @@ from gpuprof.store.manifest import (
     write_json,
     write_manifest,
 )
-from gpuprof.store.parquet import write_table
+from gpuprof.store.parquet import read_table, write_table
 from gpuprof.store.recording import Part, Recording
 
 
@@ -52,7 +56,7 @@ def write_parts(recording: Recording, folder: Path, rank: int | None = None) -> 
             "process": part.process,
             "rank": rank,
             "order": order,
-            "tables": {name: _write_table(part.table(name), folder / name, stem) for name in part.tables},
+            "tables": {name: _written(part, name, folder).row_count for name in part.tables},
             "attachments": list(part.attachments),
             "versions": dict(recording.info.versions),
             **encode_remarks(
@@ -68,6 +72,29 @@ def write_parts(recording: Recording, folder: Path, rank: int | None = None) -> 
         write_json(folder / PARTS / f"{stem}.json", description)
 
 
+@contextmanager
+def parking(folder: Path) -> Iterator[Callable[[Part], Part]]:
+    """Yield a function that moves a part's tables out of memory, to where `write_parts` will want them.
+
+    If the block fails, the tables that belong to no saved part are removed, which gives their room back.
+    """
+    stems = []
+
+    def park(part: Part) -> Part:
+        stems.append(_stem(part.process))
+        return replace(part, tables={name: _written(part, name, folder) for name in part.tables})
+
+    try:
+        yield park
+    except BaseException:
+        for stem in (stem for stem in stems if not (folder / PARTS / f"{stem}.json").exists()):
+            for file in (*folder.glob(f"*/{stem}.parquet"), *folder.glob(f"*/.{stem}.draft")):
+                with suppress(OSError):
+                    file.unlink()
+                    file.parent.rmdir()
+        raise
+
+
 def _stem(process: str) -> str:
     """A file name for any process name. Parquet readers skip files that begin with `.` or `_`."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", process):
@@ -76,9 +103,22 @@ def _stem(process: str) -> str:
     return f"{plain}-{hashlib.sha256(process.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def _write_table(rows: pa.Table, folder: Path, stem: str) -> int:
-    folder.mkdir(exist_ok=True)
-    draft = folder / f".{stem}.draft"
-    write_table(folder.name, rows, draft)
-    draft.replace(folder / f"{stem}.parquet")
-    return len(rows)
+@dataclass(frozen=True)
+class _WrittenTable:
+    path: Path
+    row_count: int
+    size_bytes: int
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        with pa.OSFile(os.fsencode(self.path)) as file:
+            return read_table(self.path.parent.name, file, columns)
+
+
+def _written(part: Part, table: str, folder: Path) -> _WrittenTable:
+    stem = _stem(part.process)
+    path, draft = folder / table / f"{stem}.parquet", folder / table / f".{stem}.draft"
+    if isinstance(held := part.tables[table], _WrittenTable) and held.path == path:
+        return held
+    path.parent.mkdir(exist_ok=True)
+    write_table(table, rows := part.table(table), draft)
+    return _WrittenTable(path, len(rows), draft.replace(path).stat().st_size)

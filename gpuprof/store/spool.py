@@ -1,85 +1,34 @@
-"""The spool: where records go as they arrive. docs/formats.md describes the files.
-
-Writing needs only the standard library, since it happens inside the profiled process.
-"""
+"""The spool, where records go as they arrive: reading it. docs/formats.md describes the files."""
 
 from __future__ import annotations
 
 import hashlib
-import itertools
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuprof.errors import Error
+from gpuprof.store import processes
+from gpuprof.store.launchers import Place, place_from
+from gpuprof.store.ledger import Ledger, Unwritten
+from gpuprof.store.segments import SPOOL_VERSION as SPOOL_VERSION
+from gpuprof.store.segments import Segment, list_segments, read_segment, read_together
+from gpuprof.store.segments import checked_header as checked_header
 
 if TYPE_CHECKING:
     import numpy as np
 
     from gpuprof.soc import Soc
 
-SPOOL_VERSION = 1
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
-_IDENTITY_FILE = "process.json"
+IDENTITY_FILE, PLAN_FILE = "process.json", "plan.json"
 
 
 def rank_from(environment: Mapping[str, str]) -> int | None:
-    values = (environment.get(name, "") for name in RANK_VARIABLES)
-    return next((int(value) for value in values if value.isascii() and value.isdigit()), None)
-
-
-def _own_folder_name() -> str:
-    """Native collectors derive the same name, which is how their records meet Python's."""
-    try:
-        # The start time tells a reused pid apart. It follows the command name, which may hold spaces.
-        started = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
-    except OSError:
-        started = "0"
-    return f"{os.getpid()}-{started}"
-
-
-class SpoolWriter:
-    """Appends this process's events to the spool at `root`. After a fork, make a new one."""
-
-    def __init__(self, root: Path) -> None:
-        import socket
-
-        self.folder = root / _own_folder_name()
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        self._segments: dict[str, Path] = {}
-        identity = {
-            "version": SPOOL_VERSION,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "rank": rank_from(os.environ),
-        }
-        draft = self.folder / f".{_IDENTITY_FILE}.{id(self)}"
-        draft.write_text(json.dumps(identity))
-        draft.replace(self.folder / _IDENTITY_FILE)
-
-    def append(self, stream: str, events: Iterable[Any]) -> None:
-        """Add values that JSON can hold. They are with the operating system when this returns."""
-        text = "".join(f"{json.dumps(event, default=str)}\n" for event in events)
-        if stream not in self._segments:
-            self._segments[stream] = self._new_segment(stream)
-        with self._segments[stream].open("a", encoding="ascii") as segment:
-            segment.write(text)
-
-    def _new_segment(self, stream: str) -> Path:
-        for number in itertools.count():
-            path = self.folder / f"{stream}.{number:06}.seg"
-            try:
-                with path.open("x") as segment:
-                    segment.write(json.dumps({"version": SPOOL_VERSION, "format": "events"}) + "\n")
-            except FileExistsError:
-                continue
-            return path
-        raise AssertionError
+    return place_from(environment).rank
 
 
 @dataclass
@@ -94,18 +43,27 @@ class ProcessSpool:
     rank: int | None
     torn_records: int = 0
     """Records met so far that were only partly written."""
+    place: Place = field(default_factory=Place)
+    """Its rank, with what else its launcher told it."""
+    is_running: bool | None = False
+    """Whether it may still be writing. None where that cannot be seen, as from another machine."""
+    stopped_ns: Mapping[str, int] = field(default_factory=dict)
+    """The writers that a full or missing disk stopped, each with the system clock at its last good write."""
+    _held: dict[str, list[Segment]] | None = field(default=None, repr=False)
+    _over_by: dict[str, tuple[tuple[str, ...], int]] = field(default_factory=dict, repr=False)
+    """For some streams, fields and a time: the rows in which all of those are earlier are left out."""
 
     def has(self, stream: str) -> bool:
-        return bool(self._segment_paths(stream))
+        return stream in (list_segments(self.path) if self._held is None else self._held)
 
     def events(self, stream: str) -> list[Any]:
         """A stream of JSON values, in the order written."""
         found = []
         for _, body in self._segments(stream):
-            for line in body.splitlines():
+            for line in (body[: body.rfind(b"\n") + 1] if self.is_running else body).splitlines():
                 try:
                     found.append(json.loads(line.decode(errors="replace")))
-                except ValueError:
+                except (ValueError, RecursionError):
                     self.torn_records += 1
         return found
 
@@ -113,22 +71,23 @@ class ProcessSpool:
         """A stream of fixed-size records, as one structured array per segment."""
         import numpy as np
 
-        for header, body in self._segments(stream):
-            layout = np.dtype([(name, type) for name, type in header["fields"]])
-            count, torn_bytes = divmod(len(body), layout.itemsize)
-            self.torn_records += bool(torn_bytes)
-            yield np.frombuffer(body, layout, count)
+        for segment in self._segments(stream):
+            rows = segment.rows()
+            self.torn_records += rows.nbytes < len(segment.body) and not self.is_running
+            if stream in self._over_by:
+                fields, time = self._over_by[stream]
+                latest = np.maximum.reduce([rows[name] for name in fields])
+                rows = rows[(latest >= time) | (latest == 0)]
+            yield rows
 
-    def _segment_paths(self, stream: str) -> list[Path]:
-        return sorted(self.path.glob(f"{stream}.{'[0-9]' * 6}.seg"))
+    def _hold(self) -> None:
+        """Read all streams now, since old segments are being discarded."""
+        self._held = read_together(self.path)
 
-    def _segments(self, stream: str) -> Iterator[tuple[dict[str, Any], bytes]]:
-        for path in self._segment_paths(stream):
-            with path.open("rb") as segment:
-                first_line = segment.readline()
-                if not first_line.endswith(b"\n"):
-                    continue  # the writer died before its first record
-                yield checked_header(first_line, path), segment.read()
+    def _segments(self, stream: str) -> Iterator[Segment]:
+        if self._held is not None:
+            return iter(self._held.get(stream, ()))
+        return filter(None, map(read_segment, list_segments(self.path).get(stream, ())))
 
 
 @dataclass
@@ -146,38 +105,49 @@ class Spool:
     """The chip that the plan was made for."""
     only_pid: int | None = None
     """Set when a process asks for its own records while the capture is still going."""
+    kept_from_ns: int | None = None
+    """Under `keep_last`, the time from which on the records are complete. The core leaves out what is earlier."""
+    _is_over: bool = field(default=False, repr=False)
+    _turn: ProcessSpool | None = field(default=None, repr=False)
 
-    @cached_property
+    @property
     def processes(self) -> list[ProcessSpool]:
-        found = []
-        for path in sorted(self.path.glob(f"*/{_IDENTITY_FILE}")):
-            identity = checked_header(path.read_bytes(), path)
-            host, pid = identity.get("host"), identity.get("pid")
-            if self.only_pid in (None, pid):
-                name = self._name(host, pid, path.parent.name)
-                found.append(ProcessSpool(path.parent, name, host, pid, identity.get("rank")))
-        return found
+        """Those to convert now: all of them, or one at a time if every backend `converts_apart`."""
+        return [self._turn] if self._turn else self._all_processes
+
+    def has(self, stream: str) -> bool:
+        """Whether any process of the pass has it, or may have had before its disk failed."""
+        return bool(self._unwritten) or any(process.has(stream) for process in self._all_processes)
 
     def process_for(self, pid: int | None, host: str | None = None) -> str:
         """The name for a process that another tool's files know by pid, so that its rows join the spool's."""
-        known = (p.process for p in self.processes if p.pid == pid and host in (None, p.host))
+        known = (p.process for p in self._all_processes if p.pid == pid and host in (None, p.host))
         return next(known, self._name(host, pid, ""))
+
+    @cached_property
+    def _unwritten(self) -> list[Unwritten]:
+        own = f"{self.only_pid}-" if self.only_pid else ""
+        return [each for each in Ledger(self.path).unwritten() if each.folder.startswith(own)]
+
+    @cached_property
+    def _all_processes(self) -> list[ProcessSpool]:
+        found, here = [], processes.pid_space()
+        for path in sorted(self.path.glob(f"[!.]*/{IDENTITY_FILE}")):
+            with suppress(FileNotFoundError):  # it ended long ago, and has just been discarded
+                identity, folder = checked_header(path.read_bytes(), path), path.parent
+                host, pid = identity.get("host"), identity.get("pid")
+                if self.only_pid not in (None, pid):
+                    continue
+                process = ProcessSpool(folder, self._name(host, pid, folder.name), host, pid, identity.get("rank"))
+                process.place = Place.stated_in(identity)
+                if not self._is_over:
+                    is_here = here is not None and identity.get("pid_space") == here
+                    process.is_running = processes.is_alive(folder.name) if is_here else None
+                process.stopped_ns = {each.writer: each.since for each in self._unwritten if each.folder == folder.name}
+                found.append(process)
+        return found
 
     def _name(self, host: str | None, pid: int | None, folder: str) -> str:
         digest = hashlib.sha256(f"{self.token}/{self.pass_index}/{host}/{folder}".encode()).hexdigest()
         short_host = re.sub(r"[^A-Za-z0-9-].*", "", host or "")[:32] or "process"
         return f"{short_host}-{pid}-{digest[:8]}"
-
-
-def checked_header(text: bytes, path: Path) -> dict[str, Any]:
-    try:
-        header: dict[str, Any] = json.loads(text.decode(errors="replace"))
-        newer = header["version"] > SPOOL_VERSION
-    except (ValueError, KeyError, TypeError):
-        raise Error(f"{path} is not part of a gpuprof spool, or is damaged.") from None
-    if newer:
-        raise Error(
-            f"{path} has spool version {header['version']}, and this gpuprof reads up to {SPOOL_VERSION}. "
-            "Upgrade gpuprof."
-        )
-    return header

@@ -107,8 +107,9 @@ def test_a_truncated_file_gives_one_message(saved, cli, file):
 @given(events=st.lists(st.dictionaries(st.text(), st.text() | st.integers()), min_size=1), data=st.data())
 def test_a_spool_cut_anywhere_gives_its_whole_events(tmp_path_factory, events, data):
     root = tmp_path_factory.mktemp("spool")
-    SpoolWriter(root).append("toy", events)
-    (segment,) = root.glob("*/toy.*")
+    writer = SpoolWriter(root)
+    writer.append("toy", events)
+    (segment,) = writer.folder.glob("toy.*")
     kept = segment.read_bytes()[: data.draw(st.integers(0, segment.stat().st_size))]
     segment.write_bytes(kept)
     (process,) = Spool(root).processes

@@ -4,24 +4,35 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from gpuprof.plugins import Backend, Bridge, Check, Error, Item, Launch, Option, Plan, Probe, Soc, Spool, Workload
+from gpuprof.plugins import (
+    Backend,
+    Bridge,
+    Check,
+    Error,
+    Expiring,
+    Item,
+    Launch,
+    Option,
+    Plan,
+    Probe,
+    Soc,
+    Spool,
+    SpoolLimits,
+    Workload,
+)
 from gpuprof_cupti import collector, demo, diagnosis, libraries
 from gpuprof_cupti.counters.catalogue import Catalogue
 from gpuprof_cupti.features import features, nvtx
-
-_DEFAULT_SPOOL_LIMIT_MIB = 16 * 1024
 
 
 class CuptiBackend(Backend):
     name = "cupti"
     description = "NVIDIA GPUs, through CUPTI"
     priority = 10
+    converts_apart = True
     marker_api = "nvtx"
     options = (
         Option("cupti_library", "The libcupti to load, if the program has not loaded its own."),
-        Option(
-            "spool_limit_mib", f"Stop recording a process at this size; {_DEFAULT_SPOOL_LIMIT_MIB} by default.", int
-        ),
         *(option for feature in features() for option in feature.options),
     )
 
@@ -92,6 +103,11 @@ class CuptiBackend(Backend):
 
         return convert(spool)
 
+    def expiring(self) -> Sequence[Expiring]:
+        from gpuprof_cupti.expiry import EXPIRING
+
+        return EXPIRING
+
     def counter_catalogue(self, soc: Soc) -> Catalogue | None:
         return Catalogue(soc) if soc.vendor == "nvidia" else None
 
@@ -106,12 +122,14 @@ class CuptiBackend(Backend):
 
 
 def _write_plan(plan: Plan) -> Path:
-    named = plan.options.get("cupti_library")
+    named, limits = plan.options.get("cupti_library"), SpoolLimits.of(plan.options)
     settings: list[collector.Setting] = [
         *(("collect", kind) for kind in sorted(plan.collect)),
         *(("candidate", path) for path in libraries.candidates()),
         ("library", Path(str(named)).absolute() if named else ""),
-        ("spool_limit_bytes", int(plan.options.get("spool_limit_mib", _DEFAULT_SPOOL_LIMIT_MIB)) << 20),
+        ("spool_limit_bytes", limits.most_bytes),
+        ("segment_bytes", limits.segment_bytes),
+        ("segment_ns", limits.segment_ns),
         *(setting for feature in features() for setting in feature.settings(plan)),
     ]
     return collector.write_plan(plan.spool, settings)

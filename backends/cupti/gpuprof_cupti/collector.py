@@ -32,6 +32,7 @@ def write_plan(spool: Path, settings: Iterable[Setting]) -> Path:
             raise Error(f"the setting {line!r} has a line break in it.")
     path = spool / "cupti.plan"
     path.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
+    path.chmod(0o600)
     return path
 
 

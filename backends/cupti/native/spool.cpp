@@ -1,5 +1,6 @@
 #include "spool.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,21 +8,25 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <utility>
 
+#include "launchers.h"
+#include "plan.h"
 #include "system.h"
 
 namespace gpuprof {
 namespace {
 
-constexpr uint64_t kSegmentBytes = 64 << 20;
+constexpr uint64_t kSegmentBytes = 64 << 20, kTinySegmentBytes = 16 << 10;
 constexpr size_t kMostPendingBytes = 64 << 20;
 constexpr off_t kLogReserveBytes = 64 << 10;
 constexpr char kLogName[] = "cupti.log";
 
 std::string header(const std::string& format) { return R"({"version":1,)" + format + "}\n"; }
 
-bool write_all(int file, std::string_view bytes) {
+bool write_all(int file, std::string_view bytes, uint64_t offset = 0) {
+  if (!may_grow_to(offset + bytes.size())) return false;
   while (!bytes.empty()) {
     const ssize_t count = ::write(file, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) return false;
@@ -30,7 +35,7 @@ bool write_all(int file, std::string_view bytes) {
   return true;
 }
 
-// The same name as gpuprof/store/spool.py derives: the pid, and the start time that tells a reused pid apart.
+// The same name as gpuprof/store/processes.py derives: the pid, and the start time that tells a reused pid apart.
 std::string own_folder_name() {
   const std::string status = read_file("/proc/self/stat");
   size_t at = status.rfind(')');
@@ -43,27 +48,49 @@ std::string identity() {
   char host[256] = {};
   gethostname(host, sizeof host - 1);
   Json object = Json().number("version", 1).text("host", host).number("pid", getpid());
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
-    const char* value = std::getenv(name);
-    if (value && *value && !value[std::strspn(value, "0123456789")])
-      return object.number("rank", std::atoll(value)).line();
+  add_place(object);
+  if (struct stat pids; !stat("/proc/self/ns/pid", &pids)) {
+    const std::string boot = read_file("/proc/sys/kernel/random/boot_id").substr(0, 13);
+    object.text("pid_space", boot + "/" + std::to_string(pids.st_ino));
   }
   return object.line();
 }
 
-std::string create_folder(const std::string& root) {
+std::string unused_folder(const std::string& root) {
   std::string folder = root + "/" + own_folder_name();
   // After an exec the pid is the same, and the ids in the records start again.
   while (access((folder + "/" + kLogName + ".000000.seg").c_str(), F_OK) == 0) folder += "x";
-  mkdir(folder.c_str(), 0700);
+  return folder;
+}
+
+int create_private(const std::string& path, int flags) {
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0600);
+  if (file >= 0) fchmod(file, 0600);  // whatever the umask
+  return file;
+}
+
+bool create_folder(const std::string& folder) {
+  if (mkdir(folder.c_str(), 0700) && errno != EEXIST) return false;
+  chmod(folder.c_str(), 0700);
   const std::string draft = folder + "/.process.json.native";
-  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  const int file = create_private(draft, O_TRUNC);
   const bool whole =
       file >= 0 && write_all(file, identity()) && rename(draft.c_str(), (folder + "/process.json").c_str()) == 0;
   const int cause = errno;
   if (file >= 0) close(file);
-  if (!whole) throw Failure("cannot write to " + folder + ": " + std::strerror(cause));
-  return folder;
+  errno = cause;
+  return whole;
+}
+
+uint64_t size_of(const std::string& folder) {
+  uint64_t bytes = 0;
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(opendir(folder.c_str()), closedir);
+  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
+    struct stat seen;
+    if (entry->d_name[0] == '.' || fstatat(dirfd(entries.get()), entry->d_name, &seen, AT_SYMLINK_NOFOLLOW)) continue;
+    bytes += S_ISDIR(seen.st_mode) ? size_of(folder + "/" + entry->d_name) : seen.st_size;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -80,8 +107,20 @@ void Stream::append_bytes(std::string_view bytes, size_t records) {
 }
 
 Spool::Spool(const std::string& root, uint64_t most_bytes)
-    : folder_(create_folder(root)), most_bytes_(most_bytes), log_(kLogName, header(R"("format":"events")")) {
-  if (open_segment(log_)) fallocate(log_.file_, FALLOC_FL_KEEP_SIZE, 0, kLogReserveBytes);
+    : root_(root),
+      folder_(unused_folder(root)),
+      most_bytes_(most_bytes),
+      ledger_(root),
+      log_(kLogName, header(R"("format":"events")")),
+      good_ns_(now_ns()) {
+  const Plan plan(root + "/cupti.plan");
+  segment_bytes_ = plan.number("segment_bytes", kSegmentBytes);
+  segment_ns_ = plan.number("segment_ns", INT64_MAX);
+  if (create_folder(folder_) && open_segment(log_)) {
+    fallocate(log_.file_, FALLOC_FL_KEEP_SIZE, 0, kLogReserveBytes);
+  } else {
+    fail(std::strerror(errno));
+  }
 }
 
 Spool::~Spool() {
@@ -103,22 +142,30 @@ void Spool::loss(const std::string& kind, const std::string& message, int64_t co
 
 void Spool::flush() {
   std::lock_guard lock(mutex_);
+  const uint64_t began = now_ns();
   for (Stream& stream : streams_) flush(stream);
   flush(log_);
+  if (failure_.empty()) good_ns_ = began;
+  if (unwritten_records_ > 2 * told_records_) tell(false);
 }
 
 void Spool::finish() {
   flush();
   std::lock_guard lock(mutex_);
-  if (unwritten_records_) log(event("unwritten").text("cause", failure_).number("count", unwritten_records_));
+  if (access(folder_.c_str(), F_OK)) fail(std::strerror(errno));
+  if (!failure_.empty() && !tell(true)) warn(std::to_string(unwritten_records_) + " records were lost: " + failure_);
   log(event("end").number("time", now_ns()));
   flush(log_);
 }
 
 void Spool::flush(Stream& stream) {
   // A program that closes every descriptor may have a file of its own under this number by now.
-  if (struct stat seen; fstat(stream.file_, &seen) || uint64_t(seen.st_size) != stream.segment_bytes_)
+  if (struct stat seen; fstat(stream.file_, &seen) || uint64_t(seen.st_size) != stream.segment_bytes_) {
     stream.file_ = -1;
+  } else if (!seen.st_nlink) {
+    fail(std::strerror(ENOENT));
+    close(std::exchange(stream.file_, -1));  // which gives its room back
+  }
   uint64_t records, overflowed;
   spare_.clear();
   {
@@ -133,20 +180,45 @@ void Spool::flush(Stream& stream) {
     write(stream, spare_);
     return;
   }
-  if (failure_.empty()) {
-    written_bytes_ += spare_.size();
-    const bool fits = written_bytes_ <= most_bytes_;
-    if (fits && write(stream, spare_)) return;
-    failure_ = fits ? std::strerror(errno) : "the spool reached its limit; raise --spool-limit-mib";
-    log(event("unwritten").text("cause", failure_));
-    warn("recording has stopped, and the program goes on: " + failure_);
+  if (failure_.empty() && !has_room(spare_.size()))
+    fail("the spool reached its limit; raise --spool-limit-mib, or use --keep-last");
+  if (failure_.empty() && !write(stream, spare_)) fail(std::strerror(errno));
+  (failure_.empty() ? written_records_ : unwritten_records_) += records;
+}
+
+// Other writers fill the spool too, and old segments may be discarded, so it is measured anew now and then.
+bool Spool::has_room(uint64_t bytes) {
+  if (unmeasured_bytes_ >= most_bytes_ / 64 || used_bytes_ + unmeasured_bytes_ + bytes > most_bytes_) {
+    used_bytes_ = size_of(root_);
+    unmeasured_bytes_ = 0;
   }
-  unwritten_records_ += records;
+  unmeasured_bytes_ += bytes;
+  return used_bytes_ + unmeasured_bytes_ <= most_bytes_;
+}
+
+void Spool::fail(const std::string& cause) {
+  if (!failure_.empty()) return;
+  failure_ = cause;
+  warn("recording has stopped, and the program goes on: " + cause);
+}
+
+bool Spool::tell(bool is_final) {
+  told_records_ = unwritten_records_;
+  return ledger_.add(event("unwritten")
+                         .text("folder", folder_.substr(root_.size() + 1))
+                         .text("writer", "cupti")
+                         .text("cause", failure_)
+                         .number("since", good_ns_)
+                         .number("count", unwritten_records_)
+                         .number("written", written_records_)
+                         .number("is_final", is_final));
 }
 
 bool Spool::write(Stream& stream, std::string_view bytes) {
-  if ((stream.file_ < 0 || stream.segment_bytes_ >= kSegmentBytes) && !open_segment(stream)) return false;
-  if (write_all(stream.file_, bytes)) {
+  const bool is_old = now_ns(CLOCK_MONOTONIC) - stream.segment_opened_ns_ >= segment_ns_;
+  const bool is_due = &stream != &log_ && stream.segment_bytes_ >= (is_old ? kTinySegmentBytes : segment_bytes_);
+  if ((stream.file_ < 0 || is_due) && !open_segment(stream)) return false;
+  if (write_all(stream.file_, bytes, stream.segment_bytes_)) {
     stream.segment_bytes_ += bytes.size();
     return true;
   }
@@ -162,9 +234,16 @@ bool Spool::open_segment(Stream& stream) {
   char number[16];
   std::snprintf(number, sizeof number, ".%06u.seg", stream.next_segment_++);
   const std::string path = folder_ + "/" + stream.name_ + number;
-  stream.file_ = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+  stream.file_ = create_private(path, O_EXCL | O_APPEND);
   stream.segment_bytes_ = stream.header_.size();
-  return stream.file_ >= 0 && write_all(stream.file_, stream.header_);
+  stream.segment_opened_ns_ = now_ns(CLOCK_MONOTONIC);
+  if (stream.file_ < 0) return false;
+  if (write_all(stream.file_, stream.header_)) return true;
+  const int cause = errno;
+  close(std::exchange(stream.file_, -1));
+  unlink(path.c_str());
+  errno = cause;
+  return false;
 }
 
 }  // namespace gpuprof

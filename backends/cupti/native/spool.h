@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "json.h"
+#include "ledger.h"
 
 namespace gpuprof {
 
@@ -56,11 +57,12 @@ class Stream {
   // These belong to whoever is flushing.
   int file_ = -1;
   unsigned next_segment_ = 0;
-  uint64_t segment_bytes_ = 0;
+  uint64_t segment_bytes_ = 0, segment_opened_ns_ = 0;
 };
 
 class Spool {
  public:
+  // It never fails: where the disk has no room even for the folder, all records are counted as lost.
   Spool(const std::string& root, uint64_t most_bytes);
   ~Spool();
 
@@ -87,14 +89,20 @@ class Spool {
   void flush(Stream& stream);
   bool write(Stream& stream, std::string_view bytes);
   bool open_segment(Stream& stream);
+  bool has_room(uint64_t bytes);
+  void fail(const std::string& cause);
+  bool tell(bool is_final);
 
-  const std::string folder_;
+  const std::string root_, folder_;
   const uint64_t most_bytes_;
+  uint64_t segment_bytes_, segment_ns_;
+  const Ledger ledger_;
   std::mutex mutex_;
   std::deque<Stream> streams_;
   Stream log_;
   std::string spare_;
-  uint64_t written_bytes_ = 0, unwritten_records_ = 0;
+  uint64_t used_bytes_ = 0, unmeasured_bytes_ = most_bytes_, good_ns_;
+  uint64_t written_records_ = 0, unwritten_records_ = 0, told_records_ = 0;
   std::string failure_;
 };
 

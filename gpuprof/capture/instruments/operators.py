@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -62,8 +61,7 @@ class Operators(TorchInstrument):
 
     def stop(self) -> None:
         if self.watch and "torch" not in sys.modules:
-            with suppress(OSError):
-                SpoolWriter(self.watch.plan.spool)  # so that there is a process to explain this for
+            SpoolWriter(self.watch.plan.spool)  # so that there is a process to explain this for
         self._observer = None
         super().stop()
 
@@ -76,8 +74,7 @@ class Operators(TorchInstrument):
 
         yield from logged_losses(process, STREAM)
         yield from ranges(process, spool.origin_ns)
-        is_first = process is spool.processes[0]
-        if is_first and not any(each.has(STREAM) or each.has(f"{STREAM}.losses") for each in spool.processes):
+        if not spool.has(STREAM) and not spool.has(f"{STREAM}.losses"):
             yield Note("There are no operators to show: `ops` are PyTorch's, and the program ran none.")
 
 

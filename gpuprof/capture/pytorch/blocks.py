@@ -18,6 +18,8 @@ Events = NDArray[np.int64]
 """One row for each, in the order of `_EVENT`."""
 
 _EVENT = ("time", "action", "address", "size_bytes", "thread")
+SIZED = 2**63 - 1
+"""In place of the running total, in a row that has the size of its block."""
 _READING = 4
 _GRAIN_BYTES = 512
 
