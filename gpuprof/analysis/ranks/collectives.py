@@ -1,6 +1,7 @@
 """One process's collectives, with whatever its source says about each."""
 
 import json
+import re
 from math import prod
 from typing import NamedTuple
 
@@ -13,8 +14,14 @@ from gpuprof.analysis.launches import Launches
 from gpuprof.analysis.nesting import NONE, Integers
 from gpuprof.analysis.ranks.operations import CODES, operation_codes
 from gpuprof.analysis.work import element_type
+from gpuprof.store.frames import to_frame
 from gpuprof.store.recording import Part
 
+Columns = dict[str, Integers]
+
+_STATED = ("stream", "correlation_id", "collective", "message_bytes", "group_size")
+_RECEIVING = re.compile("^recv")
+_DEEPEST = 1000
 _GATHERING = [CODES["all-gather"], CODES["gather"], CODES["scatter"]]
 _LARGEST_BYTES = 1 << 62
 _GROUP = ["group", "first_rank", "group_size"]
@@ -35,24 +42,27 @@ def is_host_collective(tree: RangeTree) -> Flags:
     return matches(tree.ranges["name"], pattern("collectives", "on_host"))
 
 
-def collectives_in(part: Part, launches: Launches, rank: int | None) -> tuple[pd.DataFrame, list[Channel]]:
-    """device, channel, operation, size, sequence, asked (when), end and duration, in the order of their ends."""
-    described = part.frame("collectives")
-    groups = described["process_group"].astype("category").cat
-    pieces = [_on_gpu(part, launches, described, groups.codes.to_numpy(np.int64)), _on_host(launches.tree)]
-    if not (pieces := [piece for piece in pieces if len(piece)]):
-        return pd.DataFrame(), []
-    rows = pd.concat(pieces, ignore_index=True).sort_values("end", kind="stable", ignore_index=True)
+def collectives_in(part: Part, launches: Launches, rank: int | None) -> tuple[Columns, list[Channel]]:
+    """device, channel, operation, size, sequence, asked (when), end and duration, in the order of their ends.
+
+    With no collectives there are no columns.
+    """
+    on_gpu, groups = _on_gpu(part, launches)
+    if not (pieces := [piece for piece in (on_gpu, _on_host(launches.tree)) if piece]):
+        return {}, []
+    rows = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     own, has_peer = NONE if rank is None else rank, rows["peer"] != NONE
-    rows["sender"] = np.where(has_peer, np.where(rows["is_receiving"], rows["peer"], own), NONE)
-    rows["receiver"] = np.where(has_peer, np.where(rows["is_receiving"], own, rows["peer"]), NONE)
-    by_channel = rows.groupby([*_GROUP, "sender", "receiver", "is_on_host"])
-    rows["channel"] = by_channel.ngroup()
-    names = [*groups.categories.tolist(), None]
-    return rows, [Channel(names[group], *rest) for group, *rest in by_channel.size().index.tolist()]
+    sender = np.where(has_peer & (rows["is_receiving"] != 1), own, rows["peer"])
+    receiver = np.where(has_peer & (rows["is_receiving"] == 1), own, rows["peer"])
+    keys = np.column_stack([*(rows[name] for name in _GROUP), sender, receiver, rows["is_on_host"]])
+    distinct, channel = np.unique(keys, axis=0, return_inverse=True)
+    rows["channel"], order = channel.ravel(), np.argsort(rows["end"], kind="stable")
+    channels = [Channel([*groups, None][key[0]], *key[1:5], is_on_host=key[5] == 1) for key in distinct.tolist()]
+    return {name: column[order] for name, column in rows.items()}, channels
 
 
-def _on_gpu(part: Part, launches: Launches, described: pd.DataFrame, group: Integers) -> pd.DataFrame:
+def _on_gpu(part: Part, launches: Launches) -> tuple[Columns, list[str]]:
+    """Also the names of the groups, which the rows number."""
     kernels, tree = launches.kernels, launches.tree
     at = np.flatnonzero((kernels["category"] == COLLECTIVE) & kernels["is_timed"])
     # PyTorch also describes the copies that pack a collective's tensors.
@@ -60,22 +70,23 @@ def _on_gpu(part: Part, launches: Launches, described: pd.DataFrame, group: Inte
     communicates = np.array([category(name) in (COLLECTIVE, OTHER) for name in names.categories.tolist()], bool)
     at = at[communicates[names.codes.to_numpy()[at]]]
     if not len(at):
-        return pd.DataFrame()
-    kernels = kernels.iloc[at]
-    stated = part.frame("kernels", ["stream", "correlation_id", "collective", "message_bytes", "group_size"]).iloc[at]
+        return {}, []
+    kernels, described = kernels.iloc[at], part.frame("collectives")
+    stated = to_frame(part.table("kernels", _STATED).take(at))
+    groups = described["process_group"].astype("category").cat
     origin = tree.origin_of(kernels)
     of_range = positions_in(described["range_id"], tree.ranges["captured_id"].fillna(tree.ranges["range_id"]))
-    describer = take(tree.innermost(of_range != NONE), origin)
+    describer = _around(tree, origin, of_range != NONE)[0]
     row = _first_known(take(of_range, describer), positions_in(described["correlation_id"], stated["correlation_id"]))
 
     def said(column: str) -> Integers:
         return take(integers(described[column]), row)
 
-    named_operation, named_size = _from_ranges(tree, matches(tree.ranges["name"], pattern("collectives", "ranges")))
+    named_operation, named_size = _from_ranges(tree, origin)
     operation = _first_known(
         take(operation_codes(described["operation"]), row),
         operation_codes(stated["collective"]),
-        take(named_operation, origin),
+        named_operation,
         _from_calls(launches.calls, kernels),
         operation_codes(kernels["name"]),
     )
@@ -85,30 +96,29 @@ def _on_gpu(part: Part, launches: Launches, described: pd.DataFrame, group: Inte
     size = _first_known(
         np.maximum(said("input_bytes"), said("output_bytes")),
         np.where(np.isin(operation, _GATHERING), gathered, put_in),
-        take(named_size, origin),
+        named_size,
     )
     # A replay repeats the number that was captured, and each rank counts its own sends and receives.
     is_numbered = ~kernels["is_replayed"].to_numpy() & (operation != CODES["send/recv"])
-    is_receiving = described["operation"].astype("string").str.startswith("recv").to_numpy(np.int64, na_value=0)
-    start = kernels["start"].to_numpy()
-    rows = pd.DataFrame(
-        {
-            "device": kernels["device"].to_numpy(),
-            "group": take(group, row),
-            "first_rank": said("first_rank"),
-            "group_size": group_size,
-            "peer": said("peer"),
-            "is_receiving": take(is_receiving, row) == 1,
-            "is_on_host": False,
-            "operation": operation,
-            "size": size,
-            "sequence": np.where(is_numbered, said("sequence"), NONE),
-            "asked": asked_at(kernels),
-            "end": start + kernels["duration"].to_numpy(),
-            "duration": kernels["duration"].to_numpy(),
-        }
-    )
-    return _once_each(_with_groups_of_streams(rows, integers(stated["stream"])), describer)
+    is_receiving = matches(described["operation"].astype("category"), _RECEIVING).astype(np.int64)
+    duration = kernels["duration"].to_numpy()
+    rows = {
+        "device": kernels["device"].to_numpy(),
+        "group": take(groups.codes.to_numpy(np.int64), row),
+        "first_rank": said("first_rank"),
+        "group_size": group_size,
+        "peer": said("peer"),
+        "is_receiving": take(is_receiving, row),
+        "is_on_host": np.zeros(len(at), np.int64),
+        "operation": operation,
+        "size": size,
+        "sequence": np.where(is_numbered, said("sequence"), NONE),
+        "asked": asked_at(kernels),
+        "end": kernels["start"].to_numpy() + duration,
+        "duration": duration,
+    }
+    _add_groups_of_streams(rows, integers(stated["stream"]))
+    return _once_each(rows, describer), groups.categories.tolist()
 
 
 def asked_at(work: pd.DataFrame) -> Integers:
@@ -117,45 +127,59 @@ def asked_at(work: pd.DataFrame) -> Integers:
     return np.where(work["has_launch"], work["launch_start"], start)
 
 
-def _on_host(tree: RangeTree) -> pd.DataFrame:
-    is_collective = is_host_collective(tree)
-    at = np.flatnonzero(is_collective & tree.ranges[["start_ns", "duration_ns"]].notna().all(axis="columns"))
-    if not len(at):
-        return pd.DataFrame()
-    ranges = tree.ranges.iloc[at]
+def _on_host(tree: RangeTree) -> Columns:
+    if not len(at := np.flatnonzero(is_host_collective(tree))):
+        return {}
+    if (ranges := tree.ranges.iloc[at].dropna(subset=["start_ns", "duration_ns"])).empty:
+        return {}
     start, duration = integers(ranges["start_ns"]), integers(ranges["duration_ns"])
     operation = operation_codes(ranges["name"])
-    return pd.DataFrame(
-        {
-            **dict.fromkeys(("device", *_GROUP, "peer", "sequence"), NONE),
-            "is_receiving": False,
-            "is_on_host": True,
-            "operation": operation,
-            "size": np.where(np.isin(operation, _GATHERING), NONE, _largest_tensors(ranges)),
-            "asked": start,
-            "end": start + duration,
-            "duration": duration,
-        }
-    )
+    return {
+        **dict.fromkeys(("device", *_GROUP, "peer", "is_receiving", "sequence"), np.full(len(ranges), NONE)),
+        "is_on_host": np.ones(len(ranges), np.int64),
+        "operation": operation,
+        "size": np.where(np.isin(operation, _GATHERING), NONE, _largest_tensors(ranges)),
+        "asked": start,
+        "end": start + duration,
+        "duration": duration,
+    }
 
 
-def _from_ranges(tree: RangeTree, is_naming: Flags) -> tuple[Integers, Integers]:
-    """For each range, the operation and size that the names and shapes of its whole call give."""
+def _around(tree: RangeTree, at: Integers, chosen: Flags) -> tuple[Integers, Integers]:
+    """The innermost and the outermost chosen range at or above each of a few. The tree's own way visits them all."""
+    innermost, outermost = np.full(len(at), NONE), np.full(len(at), NONE)
+    rows = np.arange(len(at))
+    for _ in range(_DEEPEST):
+        rows, at = rows[at != NONE], at[at != NONE]
+        if not len(at):
+            break
+        found = rows[chosen[at]]
+        outermost[found] = at[chosen[at]]
+        innermost[found] = _first_known(innermost[found], outermost[found])
+        at = tree.parent[at]
+    return innermost, outermost
+
+
+def _from_ranges(tree: RangeTree, origin: Integers) -> tuple[Integers, Integers]:
+    """The operation and size that the names and shapes of each kernel's whole call give."""
+    is_naming = matches(tree.ranges["name"], pattern("collectives", "ranges"))
     at = np.flatnonzero(is_naming)
-    call, ranges = tree.outermost(is_naming), tree.ranges.iloc[at]
-    operations, sizes = np.full(len(call) + 1, NONE), np.full(len(call) + 1, NONE)
-    codes = operation_codes(ranges["name"])
-    np.maximum.at(operations, call[at], codes)
+    call, ranges = np.searchsorted(at, _around(tree, at, is_naming)[1]), tree.ranges.iloc[at]
+    operations, sizes = np.full(len(at), NONE), np.full(len(at), NONE)
+    np.maximum.at(operations, call, operation_codes(ranges["name"]))
     # The shapes of a gather are one rank's share, unless the operator takes the whole result too.
-    is_whole = ~np.isin(operations[call[at]], _GATHERING) | matches(ranges["name"], pattern("collectives", "whole"))
-    np.maximum.at(sizes, call[at], np.where(is_whole, _largest_tensors(ranges), NONE))
-    operations[NONE] = sizes[NONE] = NONE
-    return operations[call], sizes[call]
+    is_whole = ~np.isin(operations[call], _GATHERING) | matches(ranges["name"], pattern("collectives", "whole"))
+    np.maximum.at(sizes, call, np.where(is_whole, _largest_tensors(ranges), NONE))
+    own = _around(tree, origin, is_naming)[1]
+    own = np.where(own == NONE, NONE, np.searchsorted(at, own))
+    return take(operations, own), take(sizes, own)
 
 
 def _from_calls(calls: pd.DataFrame, kernels: pd.DataFrame) -> Integers:
     """The operation of the library call in which each kernel was launched."""
-    calls = calls[matches(calls["name"], pattern("collectives", "calls"))].sort_values("start_ns")
+    if not len(at := np.flatnonzero(matches(calls["name"], pattern("collectives", "calls")))):
+        return np.full(len(kernels), NONE)
+    calls = calls.iloc[at].sort_values("start_ns")
     start, launched = integers(calls["start_ns"]), kernels["launch_start"].to_numpy()
     latest = np.searchsorted(start, launched, "right") - 1
     is_inside = kernels["has_launch"].to_numpy() & (launched <= take(start + integers(calls["duration_ns"], 0), latest))
@@ -178,25 +202,27 @@ def _largest_tensor(shapes: str, dtypes: str) -> int:
     return size if 0 <= size < _LARGEST_BYTES else NONE
 
 
-def _with_groups_of_streams(rows: pd.DataFrame, stream: Integers) -> pd.DataFrame:
+def _add_groups_of_streams(rows: Columns, stream: Integers) -> None:
     """A kernel that was launched before the recording is not described, but its stream may serve only one group."""
     is_known = rows["group"] != NONE
     if is_known.all() or not is_known.any():
-        return rows
-    by_stream = rows[_GROUP].where(is_known).groupby([rows["device"], stream])
-    least = by_stream.transform("min")
-    is_told = ~is_known & (least == by_stream.transform("max")).all(axis="columns") & (stream != NONE)
-    rows.loc[is_told, _GROUP] = least[is_told].astype(np.int64)
-    return rows
+        return
+    for device, number in set(zip(rows["device"][~is_known].tolist(), stream[~is_known].tolist(), strict=True)):
+        is_here = (rows["device"] == device) & (stream == number) & (stream != NONE)
+        served = [np.unique(rows[name][is_here & is_known]) for name in _GROUP]
+        if all(len(values) == 1 for values in served):
+            for name, values in zip(_GROUP, served, strict=True):
+                rows[name][is_here] = values[0]
 
 
-def _once_each(rows: pd.DataFrame, describer: Integers) -> pd.DataFrame:
+def _once_each(rows: Columns, describer: Integers) -> Columns:
     """One call may take several kernels."""
-    call = np.where(describer == NONE, -1 - np.arange(len(rows)), describer)
-    if len(np.unique(call)) == len(call):
-        return rows
-    joining = {**dict.fromkeys(rows.columns, "first"), "end": "max", "duration": "sum"}
-    return rows.groupby([call, rows["device"].to_numpy()]).agg(joining).reset_index(drop=True)
+    call = np.where(describer == NONE, -1 - np.arange(len(describer)), describer)
+    _, first, which = np.unique(np.column_stack([call, rows["device"]]), axis=0, return_index=True, return_inverse=True)
+    calls = {name: column[first] for name, column in rows.items()}
+    calls["duration"] = np.bincount(which.ravel(), rows["duration"]).astype(np.int64)
+    np.maximum.at(calls["end"], which.ravel(), rows["end"])
+    return calls
 
 
 def _first_known(*choices: Integers) -> Integers:

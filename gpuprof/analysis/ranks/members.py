@@ -17,7 +17,7 @@ from gpuprof.analysis.categories import COLLECTIVE, matches, pattern
 from gpuprof.analysis.intervals import union
 from gpuprof.analysis.launches import launches_in
 from gpuprof.analysis.nesting import NONE, Integers
-from gpuprof.analysis.ranks.collectives import Channel, asked_at, collectives_in, is_host_collective
+from gpuprof.analysis.ranks.collectives import Channel, Columns, asked_at, collectives_in, is_host_collective
 from gpuprof.analysis.reduction import Process, Reduction, joined
 from gpuprof.analysis.steps import Timeline, Windows, timelines_in
 
@@ -33,6 +33,7 @@ ROW = np.dtype(
 # 37 bytes each, so about 300 MiB in the process that compares the ranks.
 _MOST_ROWS = 1 << 23
 _MOST_NAMES = 300
+_STEP_NUMBER = re.compile(r"(?<!\d)\d{1,9}$", re.ASCII)
 # A rank often leaves a little work on GPU 0 before it chooses its own.
 _LEAST_DEVICE_SHARE = 0.1
 
@@ -73,11 +74,11 @@ class Member:
 def _digest(process: Process) -> list[Member]:
     launches = launches_in(process)
     rows, channels = collectives_in(process.part, launches, process.rank)
-    if process.rank is None and rows.empty and launches.kernels.empty:
+    if process.rank is None and not rows and launches.kernels.empty:
         return []
     lines = timelines_in(process)
     work = np.array([line.launches.kernels["duration"].sum() for line in lines])
-    communicating = set(rows["device"].unique().tolist()) if len(rows) else set()
+    communicating = set(np.unique(rows.get("device", [])).tolist())
     lines = [
         line
         for line, own in zip(lines, work, strict=True)
@@ -86,8 +87,8 @@ def _digest(process: Process) -> list[Member]:
     members = []
     for line in lines:
         # What ran on the host stands with the first GPU.
-        devices = [line.device, NONE] if line is lines[0] else [line.device]
-        members.append(_member(process, line, rows[rows["device"].isin(devices)] if len(rows) else rows, channels))
+        is_own = np.isin(rows.get("device", []), [line.device or 0, *([NONE] if line is lines[0] else [])])
+        members.append(_member(process, line, {name: column[is_own] for name, column in rows.items()}, channels))
     return _capped(sorted(members, key=lambda member: member.device or 0))
 
 
@@ -115,11 +116,11 @@ def _capped(members: list[Member]) -> list[Member]:
     ]
 
 
-def _member(process: Process, line: Timeline, rows: pd.DataFrame, channels: list[Channel]) -> Member:
+def _member(process: Process, line: Timeline, rows: Columns, channels: list[Channel]) -> Member:
     steps, work = line.steps, line.work
-    packed = np.zeros(len(rows), ROW)
-    if len(rows):
-        rows = rows.assign(step=steps.index_of(rows["asked"].to_numpy()))
+    packed = np.zeros(len(rows.get("end", [])), ROW)
+    if rows:
+        rows = {**rows, "step": steps.index_of(rows["asked"])}
         for name in ROW.names or ():
             packed[name] = rows[name]
     start = np.concatenate([work["start"].to_numpy(np.int64), packed["end"] - packed["duration"]])
@@ -149,9 +150,10 @@ def _member(process: Process, line: Timeline, rows: pd.DataFrame, channels: list
 
 
 def _step_numbers(tree: RangeTree, steps: Windows) -> Integers | None:
-    ranges = tree.ranges[tree.is_step & np.isin(integers(tree.ranges["start_ns"]), steps.start)]
-    names = ranges.drop_duplicates("start_ns").sort_values("start_ns")["name"].astype("string")
-    numbers = integers(pd.to_numeric(names.str.extract(r"(?<!\d)(\d{1,9})$", flags=re.ASCII)[0]))
+    at = np.flatnonzero(tree.is_step)
+    starts, first = np.unique(integers(tree.ranges["start_ns"].iloc[at]), return_index=True)
+    names = tree.ranges["name"].iloc[at[first[np.isin(starts, steps.start)]]].tolist()
+    numbers = np.array([int(found[0]) if (found := _STEP_NUMBER.search(name)) else NONE for name in names], np.int64)
     is_numbered = 0 < len(numbers) == len(steps) and NONE not in numbers and len(np.unique(numbers)) == len(numbers)
     return numbers if is_numbered else None
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuprof.analysis.attribution import take
 from gpuprof.analysis.nesting import NONE, Integers
 
 
@@ -62,5 +61,7 @@ def operation_code(name: str) -> int:
 
 def operation_codes(names: pd.Series) -> Integers:
     """The place in OPERATIONS of each name, or NONE."""
-    used = names.astype("category").cat.remove_unused_categories().cat
-    return take(np.array([*map(operation_code, used.categories.tolist())], np.int64), used.codes.to_numpy(np.int64))
+    names = names.astype("category")
+    used, which = np.unique(names.cat.codes.to_numpy(), return_inverse=True)
+    codes = [NONE if code == NONE else operation_code(names.cat.categories[code]) for code in used.tolist()]
+    return np.array(codes, np.int64)[which]
