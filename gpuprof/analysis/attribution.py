@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuprof.analysis.categories import matches, pattern
-from gpuprof.analysis.nesting import NONE, Integers
+from gpuprof.analysis.nesting import NONE, Integers, find
 from gpuprof.store.recording import Part
 
 Flags = NDArray[np.bool_]
@@ -29,13 +28,14 @@ def integers(column: pd.Series, null: int = NONE) -> Integers:
 
 def take(values: Integers, positions: Integers) -> Integers:
     """`values[positions]`, where NONE gives NONE."""
+    if 4 * len(positions) < len(values) and values.dtype == np.int64:  # not worth copying them all
+        return np.where(positions == NONE, NONE, values[positions])
     return np.append(values, NONE)[positions]
 
 
 def positions_in(keys: pd.Series, wanted: pd.Series) -> Integers:
     """Where each wanted id first occurs among the keys, or NONE. A null finds nothing."""
-    found = pc.index_in(pa.array(wanted, pa.int64()), pa.array(keys, pa.int64()), skip_nulls=True)
-    return np.asarray(found.fill_null(NONE), np.int64)
+    return find(pa.array(wanted, pa.int64()), pa.array(keys, pa.int64()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,9 +156,10 @@ class RangeTree:
 
 def _follow(pointers: Integers) -> Integers:
     """Follow each pointer until it points at itself, or at NONE."""
+    pointers = np.append(pointers, NONE)
     for _ in range(_ROUNDS):
-        further = take(pointers, pointers)
+        further = pointers.take(pointers)
         if np.array_equal(further, pointers):
             break
         pointers = further
-    return pointers
+    return pointers[:-1]

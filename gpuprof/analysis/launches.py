@@ -141,11 +141,13 @@ def _kernels(part: Part, tree: RangeTree, calls: pd.DataFrame) -> pd.DataFrame:
 
 def _transfers(part: Part, tree: RangeTree, calls: pd.DataFrame) -> pd.DataFrame:
     rows = part.frame("transfers", ["kind", "direction", "size_bytes", *_PLACED])
+    return _placed(rows, tree, calls).assign(name=transfer_names(rows), size_bytes=rows["size_bytes"].astype("Int64"))
+
+
+def transfer_names(rows: pd.DataFrame) -> pd.Series:
+    """Kind and direction, such as `copy HtoD`."""
     group, distinct = _distinct(rows[["kind", "direction"]].astype("category"), ["kind", "direction"])
-    names = [" ".join(filter(None, each)) for each in distinct]
-    return _placed(rows, tree, calls).assign(
-        name=pd.Categorical.from_codes(group, names), size_bytes=rows["size_bytes"].astype("Int64")
-    )
+    return pd.Series(pd.Categorical.from_codes(group, [" ".join(filter(None, each)) for each in distinct]), rows.index)
 
 
 def _distinct(

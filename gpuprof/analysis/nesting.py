@@ -14,9 +14,25 @@ Integers = NDArray[np.int64]
 NONE = -1
 BLOCK_ENDS = (("range_id", "thread", "allocated_ns"), ("freed_range_id", "freed_thread", "freed_ns"))
 """The range, thread and time columns of a block's allocation, and of its free."""
+_SLOTS_PER_KEY = 16
 _LATEST = np.iinfo(np.int64).max
 # PyTorch runs a backward pass on these, while the thread that asked for it waits.
 _HELPER_THREADS = "^pt_autograd"
+
+
+def find(wanted: pa.Array | pa.ChunkedArray, keys: pa.Array | pa.ChunkedArray) -> Integers:
+    """Where each wanted id first occurs among the keys, or NONE. A null finds nothing."""
+    if wanted.null_count == len(wanted) or keys.null_count == len(keys):
+        return np.full(len(wanted), NONE)
+    low, high = pc.min_max(keys).as_py().values()
+    if low < 0 or high - low > _SLOTS_PER_KEY * len(keys):
+        return np.asarray(pc.index_in(wanted, keys, skip_nulls=True).fill_null(NONE), np.int64)
+    # Ids are mostly counters, which a plain table finds several times as fast as a hash does.
+    own, sought = (_integers(each) for each in (keys, wanted))
+    slots = np.full(high - low + 2, NONE, np.int32)
+    slots[np.where(own == NONE, NONE, own - low)[::-1]] = np.arange(len(own), dtype=np.int32)[::-1]
+    slots[NONE] = NONE
+    return slots[np.where((sought < low) | (sought > high), NONE, sought - low)].astype(np.int64)
 
 
 def enclosing(thread: Integers, start: Integers, end: Integers, is_container: NDArray[np.bool_]) -> Integers:
@@ -75,7 +91,9 @@ def helped_ranges(part: Part, helpers: Integers) -> Integers:
     """Each range's parent, as a position, if these threads work for another one while it waits."""
     calls = part.table("calls", ["thread", "start_ns"]).drop_null()
     stretches = replace(_Stretches.of(part), helpers=helpers)
-    return stretches.around(_integers(calls["thread"]), _integers(calls["start_ns"]))[0]
+    # Of the calls, only the threads that make them matter here.
+    threads = _integers(calls["thread"].unique())
+    return stretches.around(threads, np.zeros_like(threads))[0]
 
 
 def _linked(part: Part) -> Part:
@@ -109,7 +127,7 @@ class _Stretches:
     def of(cls, part: Part) -> "_Stretches":
         ranges = part.table("ranges", ["range_id", "kind", "thread", "start_ns", "duration_ns"])
         turns = part.table("turns")
-        taker = _integers(pc.index_in(turns["range_id"], ranges["range_id"]))
+        taker = find(turns["range_id"], ranges["range_id"])
         is_whole = np.array(ranges["start_ns"].is_valid())
         is_whole[taker[_integers(turns["thread"]) == _integers(ranges["thread"])[taker]]] = False
         owner = np.concatenate([np.flatnonzero(is_whole), taker])

@@ -16,7 +16,6 @@ from gpuprof.analysis.peaks import (
     finish_work,
     floors,
     is_latency_bound,
-    kernels_by_row,
     roofline_points,
     work_sums,
 )
@@ -68,8 +67,15 @@ class _OperatorSums:
 
 def _by_operator(process: Process) -> _OperatorSums:
     identities, kernels = _identified(process)
-    row, name, category, launches, time = (column.tolist() for _, column in kernels_by_row(kernels).items())
-    by_kernel = dict(zip(zip(row, name, category, strict=True), zip(launches, time, strict=True), strict=True))
+    names = kernels["name"].cat.categories.tolist()
+    shape = (len(identities) + 1, len(names) + 1, len(CATEGORIES))
+    codes = (kernels["row"].to_numpy(), *(kernels[column].cat.codes.to_numpy() for column in ("name", "category")))
+    cell, cells = pd.factorize((codes[0] * shape[1] + codes[1]) * shape[2] + codes[2], sort=True)
+    sums = np.zeros((2, len(cells)), np.int64)
+    for line, column in zip(sums, ("count", "duration"), strict=True):
+        np.add.at(line, cell, kernels[column].to_numpy())
+    rows = zip(*(each.tolist() for each in (*np.unravel_index(cells, shape), *sums)), strict=True)
+    by_kernel = {(row, names[name], CATEGORIES[kind]): (count, time) for row, name, kind, count, time in rows}
     return _OperatorSums(identities, work_sums(kernels, len(identities)), by_kernel)
 
 

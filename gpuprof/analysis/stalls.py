@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuprof.analysis.reduction import Process, Reduction, folded
-from gpuprof.schema.names import readable_name
+from gpuprof.schema.names import readable_names
 from gpuprof.soc.stalls import STALL_REASONS
 from gpuprof.store.frames import to_frame
 from gpuprof.store.recording import Part, Recording
@@ -94,7 +94,7 @@ def _named(part: Part) -> pa.Table:
     launches = part.table("kernels", ["kernel_id", "name"])
     launch = pc.index_in(rows["kernel_id"], launches["kernel_id"].combine_chunks(), skip_nulls=True)
     functions = rows["function"].cast(pa.string()).combine_chunks().dictionary_encode()
-    readable = pa.array([readable_name(name) for name in functions.dictionary.to_pylist()], pa.string())
+    readable = pa.array(readable_names(functions.dictionary.to_pylist()), pa.string())
     by_launch = launches["name"].take(launch).cast(pa.string())
     name = pc.coalesce(by_launch, readable.take(functions.indices)).fill_null(UNKNOWN_KERNEL)
     return pa.table(

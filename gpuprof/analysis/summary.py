@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from gpuprof.analysis.durations import PERCENTILES, Durations, merge_durations
 from gpuprof.analysis.gaps import unrecorded, watched
 from gpuprof.analysis.intervals import covered_ns, spans
+from gpuprof.analysis.launches import transfer_names
 from gpuprof.analysis.reduction import Process, Reduction, folded, stacked, summed
 from gpuprof.store.recording import Recording
 
@@ -57,8 +58,7 @@ def _merge_kernels(pieces: Sequence[_Kernels]) -> _Kernels:
 
 def _transfers(process: Process) -> _Transfers:
     rows = process.part.frame("transfers", ["kind", "direction", "size_bytes", "duration_ns"])
-    direction = (" " + rows["direction"].astype("string")).fillna("")
-    name = (rows["kind"].astype("string") + direction).astype("category")
+    name = transfer_names(rows)
     sizes = rows["size_bytes"].groupby(name, observed=True)
     known = sizes.sum().where(sizes.count() == sizes.size())
     return _Transfers(Durations.of(name, rows["duration_ns"]), known.to_dict())

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.reduction import readable
-from gpuprof.schema.names import readable_name
+from gpuprof.schema.names import readable_names
 from gpuprof.store.recording import Recording
 
 WORK = ["process", "sampler", "function", "kernel_id", "time_ns"]
@@ -111,7 +111,8 @@ def _described(work: pd.DataFrame, recording: Recording) -> pd.DataFrame:
         .join(least, on=["process", "function"])
     )
     work = work[work["is_launched"].notna() | (work["kernel_id"].isna() & work["is_sampled"].notna())]
-    names = {name: readable_name(name) if name else UNNAMED for name in work["function"].unique()}
+    functions = [name for name in work["function"].unique() if name]
+    names = {"": UNNAMED, **dict(zip(functions, readable_names(functions), strict=True))}
     return work.assign(
         name=work["function"].map(names),
         blocks=work["blocks"].fillna(work["least_blocks"]),

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 from gpuprof.analysis.hardware import name_socs
-from gpuprof.analysis.nesting import link_allocations, link_ranges
 from gpuprof.analysis.reduction import with_workers
 from gpuprof.analysis.workers import Workers
 from gpuprof.api.importing import import_recording
@@ -59,8 +58,7 @@ def load_recording(
             raise Error(f"{path} is a pipe or a device, which can be read only once. Save its content to a file first.")
         recording = open_saved(path) if reader in (None, "gpuprof") else None
         if recording is None:
-            recording = import_recording(Source(path, chosen, on_progress, join), reader)
-            recording = recording.with_parts(link_allocations(link_ranges(part)) for part in recording.parts)
+            recording = import_recording(Source(path, chosen, on_progress, join), reader, workers)
         else:
             from gpuprof.api.converting import with_spooled  # other tools' files load faster without its imports
 

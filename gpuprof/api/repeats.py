@@ -1,6 +1,8 @@
 """Files in one folder that hold the same run, and so are no ranks of it."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -8,7 +10,21 @@ from gpuprof.store.items import Note
 from gpuprof.store.recording import Recording
 
 
-def without_repeats(by_file: dict[Path, Recording]) -> tuple[list[Recording], list[Note]]:
+@dataclass(frozen=True)
+class Imported:
+    """One file of a folder, with what is needed of its tables before they are read again."""
+
+    recording: Recording
+    work: tuple[int, int]
+    """Its kernels' count and time."""
+    processes: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Imported":
+        return cls(recording, _work(recording), recording.table("processes").to_pylist())
+
+
+def without_repeats(by_file: dict[Path, Imported]) -> tuple[list[Imported], list[Note]]:
     """No two ranks take equally long to the nanosecond.
 
     A second summary of a run, or a file beside its packed copy, is left out. Equal timelines under different
@@ -16,17 +32,17 @@ def without_repeats(by_file: dict[Path, Recording]) -> tuple[list[Recording], li
     """
     kept, notes = [], []
     first_with: dict[tuple[int, int], Path] = {}
-    for path, recording in by_file.items():
-        calls, total_ns = _work(recording)
+    for path, file in by_file.items():
+        calls, total_ns = file.work
         first = first_with.setdefault((calls, total_ns), path) if total_ns else path
         same = f"{path.name} has the same kernel count and time as {first.name}"
         is_copy = str(path).removesuffix(".gz") == str(first).removesuffix(".gz")
-        if first != path and (is_copy or "kernels" not in recording.table_names):
+        if first != path and (is_copy or "kernels" not in file.recording.table_names):
             notes.append(Note(f"{same}, so it was taken for the same run and left out."))
             continue
         if first != path:
             notes.append(Note(f"{same}. If it is a copy, totals count that run twice."))
-        kept.append(recording)
+        kept.append(file)
     return kept, notes
 
 

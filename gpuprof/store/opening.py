@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -86,10 +86,16 @@ class _Archive(_Files):
         return {member.filename.removeprefix(self.prefix): member.file_size for member in members}
 
     def open(self, name: str) -> pa.NativeFile:
-        with zipfile.ZipFile(self._unchanged(self.path)) as archive:
-            member = archive.getinfo(self.prefix + name)
-            with archive.open(member) as file:
-                return pa.BufferReader(file.read(member.file_size))  # no more, whatever it really expands to
+        archive = _open_archive(self._unchanged(self.path), self._seen[self.path], os.getpid())
+        member = archive.getinfo(self.prefix + name)
+        with archive.open(member) as file:
+            return pa.BufferReader(file.read(member.file_size))  # no more, whatever it really expands to
+
+
+@lru_cache(maxsize=2)
+def _open_archive(path: Path, _stamp: tuple[int, int], _pid: int) -> zipfile.ZipFile:
+    """Kept open, since its directory grows with the ranks and would otherwise be parsed for every read."""
+    return zipfile.ZipFile(path)
 
 
 _Container = _Folder | _Archive
@@ -184,7 +190,7 @@ def _part(container: _Container, sizes: dict[str, int], stem: str, description: 
             raise ValueError(f"{file} is missing")
     return Part(
         description.process,
-        {name: partial(_read_table, container, file, name) for name, file in tables.items()},
+        {name: _SavedTable(container, file, name, sizes[file]) for name, file in tables.items()},
         {name: partial(_read_attachment, container, file) for name, file in attachments.items() if file in sizes},
     )
 
@@ -210,6 +216,28 @@ def _read_attachment(container: _Container, file: str) -> bytes:
         return _read_bytes(container, file)
     except _UNREADABLE as fault:
         raise Error(f"{container.path} is damaged: {file} cannot be read ({fault}).") from None
+
+
+@dataclass(frozen=True)
+class _SavedTable:
+    container: _Container
+    file: str
+    table: str
+    size_bytes: int
+
+    @property
+    def path(self) -> Path:
+        return self.container.path
+
+    def __call__(self, columns: Sequence[str] | None) -> pa.Table:
+        return _read_table(self.container, self.file, self.table, columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker is told of this one file, and not of all that the profile holds."""
+        own = replace(self.container)
+        stamped = self.path if isinstance(own, _Archive) else self.path / self.file
+        own._seen[stamped] = self.container._seen[stamped]
+        return _SavedTable, (own, self.file, self.table, self.size_bytes)
 
 
 def _read_table(container: _Container, file: str, table: str, columns: Sequence[str] | None) -> pa.Table:

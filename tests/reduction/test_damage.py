@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import pytest
+
+import gpuprof
+
+
+def cut(file):
+    file.write_bytes(file.read_bytes()[:-100])
+
+
+def scramble(file):
+    data = file.read_bytes()
+    end = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    file.write_bytes(data[:30] + bytes(byte ^ 1 for byte in data[30:end]) + data[end:])
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("kernels/rank-2.parquet", cut),
+        ("ranges/rank-2.parquet", scramble),
+        ("devices/rank-2.parquet", cut),
+        ("processes/rank-2.parquet", cut),
+        ("parts/rank-2.json", cut),
+        ("calls/rank-2.parquet", lambda file: file.unlink()),
+    ],
+)
+def test_a_damaged_rank_is_named_and_the_rest_analysed(own_job, job_of, cli, file, damage):
+    damage(own_job / file)
+    found = json.loads(cli("summary", own_job, "--by", "op", "--format", "json").out)
+    left_out, missing = (loss["message"] for loss in found["losses"])
+    assert file in left_out and "left out" in left_out
+    assert missing == "1 of at least 5 ranks are missing: 2."
+    assert [row["total_ns"] for row in found["rows"]] == job_of([0, 1, 3, 4]).summary("op")["total_ns"].tolist()
+
+
+def test_every_result_names_it(own_job, job, cli, tmp_path, caplog):
+    cut(own_job / "kernels/rank-2.parquet")
+    said = "The process rank-2 was left out"
+    assert cli("report", own_job, "-o", tmp_path / "page.html").status == 0
+    assert said in (tmp_path / "page.html").read_text()
+    assert said in cli("compare", job, own_job, "--soc", "gh100", "--format", "json").out
+    profile = gpuprof.load(own_job)
+    assert profile.summary()["calls"].sum() == 36
+    assert said in profile.losses[0].message and said in caplog.text
+
+
+def test_with_no_sound_rank_there_is_one_error(own_job, cli):
+    for file in own_job.glob("kernels/*"):
+        cut(file)
+    outcome = cli("summary", own_job)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert "no process of this profile can be analysed" in outcome.err and "kernels/rank-0.parquet" in outcome.err
+
+
+def test_in_an_archive(own_job, cli):
+    cut(own_job / "kernels/rank-4.parquet")
+    archive = shutil.make_archive(own_job, "zip", own_job)
+    assert "The process rank-4 was left out" in cli("summary", archive, "--format", "json").out
+
+
+@pytest.mark.parametrize(
+    ("ranks", "world_size", "said"),
+    [
+        ([0, 1], 2, []),
+        ([3], 8, []),
+        ([1, 4], None, ["3 of at least 5 ranks are missing: 0, 2, 3."]),
+        ([0, 2], 10**12, [f"{10**12 - 2} of {10**12} ranks are missing: 1, 3 to {10**12 - 1}."]),
+    ],
+)
+def test_missing_ranks(job_of, ranks, world_size, said):
+    profile = job_of(ranks, world_size)
+    profile.summary()
+    assert [loss.message for loss in profile.losses] == said
