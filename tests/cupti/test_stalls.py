@@ -208,3 +208,16 @@ def test_only_sampled_cubins_are_kept_and_large_ones_are_compressed(machine, cub
     assert kept.name == f"{profile.pc_samples['module'].item()}.zst" and kept.stat().st_size < 100_000
     assert pa.input_stream(kept).read() == large.read_bytes()
     assert profile.pc_samples["instruction"].notna().all()
+
+
+def test_a_summarys_filters_hide_the_continuous_samples_of_hidden_kernels(machine, cli):
+    program = """
+use()
+sampled_launch("early", [(0, "wait", 1)]), sampled_launch("both", [(0, "wait", 2)])
+sampled_launch("both", [(0, "wait", 4)])
+"""
+    kernels = machine.record(IMPORTS + program, *STALLS).kernels
+    start = f"{kernels['start_ns'][2] - kernels['start_ns'][0] - 1000}ns"
+    shown = cli("summary", machine.output, "--start", start).out
+    assert "both" in shown and "early" not in shown
+    assert "also cover its launches that the filters hid" in " ".join(shown.split())

@@ -6,16 +6,13 @@
 #include <cstring>
 #include <vector>
 
+#include "call_row.h"
 #include "call_timer.h"
 #include "gpu_fault.h"
 #include "session.h"
 
 namespace gpuprof {
 namespace {
-
-#define CALL_FIELDS(F) \
-  F(uint64_t, start) F(uint64_t, end) F(uint32_t, name) F(uint32_t, thread) F(uint32_t, correlation)
-GPUPROF_ROW(CallRow, CALL_FIELDS);
 
 // A launch that the driver refused has no kernel to be missed.
 #define FAILED_FIELDS(F) F(uint64_t, time) F(uint32_t, correlation)

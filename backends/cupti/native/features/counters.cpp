@@ -63,6 +63,16 @@ class Counters : public Feature {
         patches_kernels_(std::any_of(log_.metrics.begin(), log_.metrics.end(),
                                      [](const std::string& name) { return name.find("sass") != std::string::npos; })) {}
 
+  // One that is kept has a launch inside it, or would call into a driver that is already gone.
+  ~Counters() override {
+    static auto* kept = new std::vector<GpuCounters*>;
+    const bool is_at_exit = session_.how == Session::Start::kInjected;
+    for (const auto& [device, gpu] : gpus_) {
+      const bool is_idle = !is_at_exit && gpu != held.gpu && std::unique_lock(gpu->mutex, std::try_to_lock);
+      is_idle ? delete gpu : kept->push_back(gpu);
+    }
+  }
+
   void start() override {
     if (!CUPTI(cuptiRangeProfilerEnable)) {
       return log_.fail(cupti_path() + " has no Range Profiler, which came with CUDA 12.6 Update 2.");
@@ -171,7 +181,6 @@ class Counters : public Feature {
     }
   }
 
-  // Never freed: at exit, that would call into a driver that is already gone.
   GpuCounters& gpu_for(CUdevice device) {
     const std::lock_guard lock(gpus_mutex_);
     GpuCounters*& gpu = gpus_[device];
