@@ -28,8 +28,7 @@ class range:
     `attributes` are any values that JSON can hold. A capture with a `trace_level` leaves out higher levels.
     """
 
-    __slots__ = ("_details", "_id", "_link", "_name", "_sink")
-    _id: int
+    __slots__ = ("_details", "_link", "_name", "_sink")
     _link: chain.Link
 
     # Keyword-only parameters would cost a look-up each.
@@ -46,31 +45,35 @@ class range:
         sink = recorder.active
         if sink is None:
             return
-        rows, name = sink.shortcut, self._name
-        if rows is None or self._sink is not None or self._details is not None or type(name) is not str:
+        rows = sink.shortcut
+        if rows is None or self._sink is not None or self._details is not None:
             sink.begin(self)
             return
         # The usual range is written down right here, since each call would add a tenth to its cost.
-        self._id = number = next_id()
-        self._sink, below = rows, _get_top()
+        try:
+            label = rows.labels[self._name]
+        except (KeyError, TypeError):
+            label = rows.number(str(self._name))
+        self._sink, number, below = rows, next_id(), _get_top()
         if below is ROOT and tasks.running_loop() is None:
             # Outside tasks, its times say where it belongs.
-            self._link = ROOT
-            rows.begins.append(pack_begin(number, UNLINKED, rows.labels[name], rows.thread.id, time_ns()))
+            self._link = [number, ROOT, None]
+            rows.begins += pack_begin(number, UNLINKED, label, rows.thread.id, time_ns())
             return
         while below[2] is None and below is not ROOT:
             below = below[1]
         self._link = link = [number, below, self]
         _set_top(link)
-        rows.begins.append(pack_begin(number, below[0], rows.labels[name], rows.thread.id, time_ns()))
+        rows.begins += pack_begin(number, below[0], label, rows.thread.id, time_ns())
 
     def __exit__(self, kind: object, exception: object, traceback: object) -> None:
         sink = self._sink
         if sink is None:
             return
         if type(sink) is Pending:
-            sink.ends.append(pack_end(self._id, time_ns()))
-            self._sink = self._link[2] = None
+            link = self._link
+            sink.ends += pack_end(link[0], time_ns())
+            self._sink = link[2] = None
         else:
             sink.end(self)
 

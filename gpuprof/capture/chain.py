@@ -46,7 +46,7 @@ def unlink(span: Range) -> int:
     while link is not ROOT and link[2] is not span:
         link = link[1]
     if link is ROOT:
-        return span._id
+        link = span._link
     link[2] = None
     top.set(innermost())
     return int(link[0])
@@ -66,7 +66,7 @@ class Sink:
         top.set(link)
         # A range that is entered again while it is open keeps its first id.
         if span._sink is None:
-            span._id = link[0]
+            span._link = link
         span._sink = self
         return link
 

@@ -36,21 +36,6 @@ Label = tuple[str, str | None, str | None]
 """A name, a category, and attributes as JSON."""
 
 
-class _Labels(dict[str | Label, int]):
-    """Numbers labels as they are asked for, on any thread. One that is numbered twice does no harm."""
-
-    def __init__(self) -> None:
-        self.unwritten: deque[tuple[object, ...]] = deque()
-
-    def __missing__(self, label: str | Label) -> int:
-        if len(self) > _MOST_LABELS_KEPT:
-            self.clear()
-        number = next_id()
-        self.unwritten.append((number, label, None, None) if isinstance(label, str) else (number, *label))
-        self[label] = number
-        return number
-
-
 class _Thread(threading.local):
     """Asking for the id each time would be a system call."""
 
@@ -61,13 +46,23 @@ class _Thread(threading.local):
 class Pending:
     """Rows that are not on disk yet. Any thread may add to them."""
 
-    __slots__ = ("begins", "ends", "labels", "thread", "turns")
+    __slots__ = ("begins", "ends", "labels", "new_labels", "thread", "turns")
 
     def __init__(self) -> None:
-        self.begins: list[bytes] = []
-        self.ends: list[bytes] = []
-        self.turns: list[bytes] = []
-        self.labels, self.thread = _Labels(), _Thread()
+        self.begins, self.ends, self.turns = bytearray(), bytearray(), bytearray()
+        self.labels: dict[str | Label, int] = {}
+        self.new_labels: deque[tuple[object, ...]] = deque()
+        self.thread = _Thread()
+
+    def number(self, label: str | Label) -> int:
+        """One that two threads number at once does no harm."""
+        if (number := self.labels.get(label)) is None:
+            if len(self.labels) > _MOST_LABELS_KEPT:
+                self.labels.clear()
+            number = next_id()
+            self.new_labels.append((number, label, None, None) if isinstance(label, str) else (number, *label))
+            self.labels[label] = number
+        return number
 
     def take(self) -> dict[str, bytes]:
         """In the order in which to write them, and taken in the reverse, so that each end has its beginning."""
@@ -75,7 +70,7 @@ class Pending:
         for stream, rows in ((TURNS, self.turns), (ENDS, self.ends), (BEGINS, self.begins)):
             taken[stream] = rows[:]
             del rows[: len(taken[stream])]
-        return {stream: b"".join(rows) for stream, rows in reversed(taken.items()) if rows}
+        return {stream: bytes(rows) for stream, rows in reversed(taken.items()) if rows}
 
 
 class HostWriter:
@@ -87,7 +82,7 @@ class HostWriter:
 
     def write(self, log: Sequence[object]) -> None:
         """Write what is pending, and these events."""
-        taken, unwritten = self._pending.take(), self._pending.labels.unwritten
+        taken, unwritten = self._pending.take(), self._pending.new_labels
         labels = [unwritten.popleft() for _ in range(len(unwritten))]
         pieces = [event_piece(LABELS, [labels], count=0)] if labels else []
         pieces += [row_piece(stream, _LAYOUTS[stream], rows) for stream, rows in taken.items()]

@@ -39,11 +39,11 @@ class Recorder(Sink):
             self._keep_flushing()
         number, below, _ = self.link(span)
         rows = self._rows
-        rows.begins.append(pack_begin(number, below[0], rows.labels[_label(span)], rows.thread.id, time_ns()))
+        rows.begins += pack_begin(number, below[0], rows.number(_label(span)), rows.thread.id, time_ns())
 
     def end(self, span: Range) -> None:
         time = time_ns()
-        self._rows.ends.append(pack_end(unlink(span), time))
+        self._rows.ends += pack_end(unlink(span), time)
         if self._is_eager and top.get() is ROOT:
             self._write()
 
@@ -51,13 +51,13 @@ class Recorder(Sink):
         if self._is_unused:
             self._keep_flushing()
         rows = self._rows
-        rows.begins.append(pack_begin(MARK, UNLINKED, rows.labels[_label(span)], rows.thread.id, time_ns()))
+        rows.begins += pack_begin(MARK, UNLINKED, rows.number(_label(span)), rows.thread.id, time_ns())
         if self._is_eager and top.get() is ROOT:
             self._write()
 
     def turn(self, link: Link) -> None:
         if not self._is_unused:
-            self._rows.turns.append(pack_turn(link[0], self._rows.thread.id, time_ns()))
+            self._rows.turns += pack_turn(link[0], self._rows.thread.id, time_ns())
 
     def log(self, **entry: object) -> None:
         """For what is rare. It is on disk when this returns."""
