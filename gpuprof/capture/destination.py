@@ -51,13 +51,15 @@ class Destination:
     _undo: list[Callable[[], object]] = field(default_factory=list, init=False)
 
     def finish(self, recording: Recording) -> None:
-        from gpuprof.store.saving import _stem, write_parts
+        from gpuprof.store.saving import part_stem, write_parts
 
         with explaining_failure(self.path):
             write_parts(recording, self.path, self.rank)
             _write_manifest(self.path, recording.info, self.rank)
             if self.rank is not None:
-                _claim_file(self.path, self.rank).write_text("".join(f"{_stem(p.process)}\n" for p in recording.parts))
+                _claim_file(self.path, self.rank).write_text(
+                    "".join(f"{part_stem(p.process)}\n" for p in recording.parts)
+                )
         self._undo.clear()
         discard(self.spool)
         if self.rank is None:

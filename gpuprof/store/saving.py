@@ -36,7 +36,7 @@ def write_profile(recording: Recording, path: Path) -> None:
     folder.mkdir()
     write_parts(recording, folder)
     homeless = {} if recording.parts else encode_remarks(recording.losses, recording.notes)
-    parts = [_stem(part.process) for part in recording.parts]
+    parts = [part_stem(part.process) for part in recording.parts]
     write_manifest(folder, recording.info, parts=parts, filtered=recording.is_partial, **homeless)
     if zipped:
         Path(shutil.make_archive(str(folder), "zip", folder)).rename(path)
@@ -51,7 +51,7 @@ def write_parts(recording: Recording, folder: Path, rank: int | None = None) -> 
         def belongs(process: str | None, part: Part = part, is_first: bool = order == 0) -> bool:
             return process == part.process or (is_first and process not in processes)
 
-        stem = _stem(part.process)
+        stem = part_stem(part.process)
         description = {
             "process": part.process,
             "rank": rank,
@@ -81,7 +81,7 @@ def parking(folder: Path) -> Iterator[Callable[[Part], Part]]:
     stems = []
 
     def park(part: Part) -> Part:
-        stems.append(_stem(part.process))
+        stems.append(part_stem(part.process))
         return replace(part, tables={name: _written(part, name, folder) for name in part.tables})
 
     try:
@@ -95,7 +95,7 @@ def parking(folder: Path) -> Iterator[Callable[[Part], Part]]:
         raise
 
 
-def _stem(process: str) -> str:
+def part_stem(process: str) -> str:
     """A file name for any process name. Parquet readers skip files that begin with `.` or `_`."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,99}", process):
         return process
@@ -115,7 +115,7 @@ class _WrittenTable:
 
 
 def _written(part: Part, table: str, folder: Path) -> _WrittenTable:
-    stem = _stem(part.process)
+    stem = part_stem(part.process)
     path, draft = folder / table / f"{stem}.parquet", folder / table / f".{stem}.draft"
     if isinstance(held := part.tables[table], _WrittenTable) and held.path == path:
         return held
