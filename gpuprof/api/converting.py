@@ -12,6 +12,7 @@ from gpuprof.analysis.nesting import link_allocations, link_ranges
 from gpuprof.analysis.optimizer_steps import add_optimizer_steps
 from gpuprof.analysis.replays import tie_replays
 from gpuprof.analysis.window import while_switched_on
+from gpuprof.api.leftovers import distrusting
 from gpuprof.api.live import NOT_ENDED, PassState
 from gpuprof.api.timing import with_timer
 from gpuprof.errors import Error
@@ -89,7 +90,8 @@ def _with_captures(saved: Recording, folders: list[Path]) -> Recording:
     asked_ns = time.time_ns()
     for folder in folders:
         known, passes = {part.process for part in saved.parts}, pass_folders(folder)
-        spooled = convert_capture(folder, asked_ns=asked_ns) if passes else Recording(saved.info, ())
+        with distrusting(folder):
+            spooled = convert_capture(folder, asked_ns=asked_ns) if passes else Recording(saved.info, ())
         # An unfinished pass says so itself.
         lacks_passes = not passes or (len(passes) < read_pass(passes[0]).plan.pass_count and all(map(read_end, passes)))
         is_saved = any(part.process in known for part in spooled.parts)

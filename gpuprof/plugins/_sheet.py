@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from gpuprof.store.items import Loss
 
 _BLOCK_BYTES = 1 << 24
 _BLOCK_CELLS = 200_000
+_WIDE_COLUMNS = 1000
 _MOST_FILLED_CELLS = 2_000_000
 
 
@@ -188,6 +190,8 @@ class _Body:
                     pyarrow.csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=True),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 )
+        if len(names) > _WIDE_COLUMNS:  # filling in so many cells is slow, so any refusal comes first
+            deque(self._checked_rows(), 0)
         rows = self._checked_rows()
         blocks = [pa.schema(dict.fromkeys(names, pa.string())).empty_table()]
         while block := list(islice(rows, _BLOCK_CELLS // len(names) + 1)):

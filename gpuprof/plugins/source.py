@@ -78,7 +78,8 @@ class Source:
 
     def read_bytes(self) -> bytes:
         with self.open() as stream:
-            return stream.read()
+            # One piece of the file's size first, so that a file that cannot fit in memory fails at once.
+            return stream.read(self.path.stat().st_size) + stream.read()
 
     def sqlite(self) -> AbstractContextManager[sqlite3.Connection]:
         """A read-only connection, for a `with` block. Text that is not UTF-8 is read with replacement characters."""

@@ -11,7 +11,7 @@ _NSYS_MAGIC = b"NVIDIA Tegra Profiler Report"
 _NCU_MAGIC = b"NVR\0"
 _NSYS_SUFFIXES = (".nsys-rep", ".qdrep")
 _NCU_SUFFIXES = (".ncu-rep", ".ncu-repz", ".nsight-cuprof-report")
-_NSYS_STATS = re.compile(rb"(?m)^\W*Time ?\(%\)\W+Total Time|^ \*\* CUDA .*\(\w+\):|^SKIPPED: .* contain CUDA")
+_NSYS_STATS = re.compile(rb"(?m)^[^\w\n]*Time ?\(%\)\W+Total Time|^ \*\* CUDA .*\(\w+\):|^SKIPPED: .* contain CUDA")
 
 
 class UnexportedReader(Reader):

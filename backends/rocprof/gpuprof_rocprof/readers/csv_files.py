@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow.compute as pc
 
-from gpuprof.plugins import Loss, Note, Source
+from gpuprof.plugins import Error, Loss, Note, Source
 from gpuprof.plugins.delimited import fold, read_sheet
 from gpuprof_rocprof.readers import devices, events
 from gpuprof_rocprof.readers.capture import Capture, captures
@@ -43,7 +43,13 @@ _ENOUGH_TIMES = 6
 
 
 def read_csv(file: Source, kind: str) -> list[Capture]:
-    sheet = read_sheet(file, CSV_COLUMNS[kind])
+    try:
+        sheet = read_sheet(file, CSV_COLUMNS[kind])
+    except Error:
+        if kind != "sysinfo":
+            raise
+        # The complaint would quote the row, which begins with the command line, and be saved among the losses.
+        raise Error(f"{file.path} has a row that does not fit its header. Name the chip with --soc.") from None
     if kind == "agents":
         return [Capture(agents=devices.from_properties(_records(sheet)), remarks=[*sheet.losses])]
     if kind == "sysinfo":
