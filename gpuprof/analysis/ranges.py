@@ -11,7 +11,7 @@ import pandas as pd
 from gpuprof.analysis.attribution import Flags, RangeTree, integers, positions_in, take
 from gpuprof.analysis.launches import tree_of
 from gpuprof.analysis.nesting import NONE, Integers, helped_ranges
-from gpuprof.analysis.reduction import Process, Reduction, folded, once
+from gpuprof.analysis.reduction import MOST_SHOWN, Process, Reduction, folded, once
 from gpuprof.store.recording import Part, Recording
 
 OUTSIDE = "(outside any range)"
@@ -49,6 +49,12 @@ def _trees(process: Process, per_thread: bool = False, own_only: bool = False) -
     return _Trees(own, None if own_only or is_own.any() else _sums(process.part, tree, ~is_own, prefix))
 
 
+def _first_threads(process: Process) -> _Trees:
+    return (
+        _trees(process, per_thread=True, own_only=True) if process.position < MOST_SHOWN else _Trees(_added([]), None)
+    )
+
+
 def _sums(part: Part, tree: RangeTree, is_shown: Flags, prefix: str | None) -> _Sums:
     paths: dict[Path, int] = {}
     pieces = _figures(part, tree, is_shown, paths, prefix)
@@ -79,6 +85,8 @@ RANGE_TREE = Reduction(_trees, _merge_trees, all_passes=True)
 THREAD_TREE = Reduction(partial(_trees, per_thread=True), _merge_trees, all_passes=True)
 OWN_RANGE_TREE = Reduction(partial(_trees, own_only=True), _merge_trees, all_passes=True)
 """Never shows operators."""
+FIRST_THREADS_TREE = Reduction(_first_threads, _merge_trees, all_passes=True)
+"""The same for each thread, in the first few processes."""
 
 
 def range_tree(recording: Recording, kind: Reduction[Any] = RANGE_TREE) -> pd.DataFrame:
@@ -88,7 +96,7 @@ def range_tree(recording: Recording, kind: Reduction[Any] = RANGE_TREE) -> pd.Da
     range around them, unless the program has no ranges of its own.
     """
     trees = folded(recording, kind)
-    per_thread = kind is THREAD_TREE
+    per_thread = kind in (THREAD_TREE, FIRST_THREADS_TREE)
     sums = trees.with_operators or trees.own
     paths = sums.paths
     if per_thread and len(recording.parts) == 1:

@@ -44,6 +44,8 @@ class Process:
     """Those of plugins, which a worker may not have."""
     peer: Part | None = None
     """For a part with counters and no devices, another that has some."""
+    position: int = 0
+    """Among the parts that are reduced."""
     memo: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @functools.cached_property
@@ -246,8 +248,9 @@ def _processes(recording: Recording, parts: Sequence[Part]) -> list[Process]:
             None in cut or part.process in cut,
             socs,
             peer if "counters" in part.tables and "devices" not in part.tables else None,
+            position,
         )
-        for part in parts
+        for position, part in enumerate(parts)
     ]
 
 

@@ -59,8 +59,6 @@ def test_samples_of_the_same_instruction_add_up(job, cli):
 )
 def test_a_command_makes_one_pass(job_of, cli, tmp_path, monkeypatch, words):
     job_of(range(2)).save(path := tmp_path / "job.gpuprof")
-    monkeypatch.setattr("gpuprof.report.html.sections.ranges.MOST_SHOWN", 0)
-    monkeypatch.setattr("gpuprof.analysis.census.MOST_SHOWN", 1)
     passes, tied = [], Counter()
     fold, tie = reduction._fold, launches._kernels
     monkeypatch.setattr(reduction, "_fold", lambda *given: passes.append(1) or fold(*given))

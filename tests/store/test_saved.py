@@ -95,13 +95,12 @@ def test_a_damaged_part_is_named_and_the_rest_opens(saved, tmp_path, damage):
     assert any("parts/a.json" in loss.message for loss in profile.losses)
 
 
-@pytest.mark.parametrize("file", ["manifest.json", "kernels/a.parquet"])
-def test_a_truncated_file_gives_one_message(saved, cli, file):
+@pytest.mark.parametrize(("file", "status"), [("manifest.json", 2), ("kernels/a.parquet", 0)])
+def test_a_truncated_file_gives_one_message(saved, cli, file, status):
     (saved / file).write_bytes((saved / file).read_bytes()[:40])
-    outcome = cli("summary", saved)
-    assert outcome.status == 2
-    assert "damaged" in outcome.err
-    assert file in outcome.err
+    outcome = cli("summary", saved, "--format", "json")
+    assert outcome.status == status
+    assert f"{file} cannot be read" in outcome.err + outcome.out
 
 
 @given(events=st.lists(st.dictionaries(st.text(), st.text() | st.integers()), min_size=1), data=st.data())

@@ -4,12 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from gpuprof.analysis.census import first_few
 from gpuprof.analysis.launches import tree_of
-from gpuprof.analysis.ranges import OWN_RANGE_TREE, THREAD_TREE, largest_first
-from gpuprof.analysis.reduction import MOST_SHOWN, Process, Reduction, folded, summed, with_workers
+from gpuprof.analysis.ranges import FIRST_THREADS_TREE, OWN_RANGE_TREE, largest_first
+from gpuprof.analysis.reduction import MOST_SHOWN, Process, Reduction, folded, summed
 from gpuprof.analysis.results import Overview
-from gpuprof.analysis.workers import Workers
 from gpuprof.report.html.content import Content, Table
 from gpuprof.report.ranges import MARKS, mark_table, tree_table
 
@@ -27,7 +25,7 @@ def _threads(process: Process) -> tuple[int, ...]:
 
 
 _THREADS = Reduction(_threads, summed, all_passes=True)
-PROFILE_NEEDS = (_THREADS, OWN_RANGE_TREE, MARKS)
+PROFILE_NEEDS = (_THREADS, OWN_RANGE_TREE, FIRST_THREADS_TREE, MARKS)
 
 
 def for_profile(overview: Overview) -> Content | None:
@@ -39,9 +37,9 @@ def for_profile(overview: Overview) -> Content | None:
     merged = tree_table(recording, OWN_RANGE_TREE)
     trees = {"All threads": merged.frame}
     if threads > 1:
-        few, omissions = first_few(recording, "ranges") if len(recording.parts) > MOST_SHOWN else (recording, [])
-        title = f"By thread, in the first {MOST_SHOWN} processes" if omissions else "By thread"
-        trees[title] = tree_table(with_workers(few, Workers(1)), THREAD_TREE).frame
+        title = f"By thread, in the first {MOST_SHOWN} processes" if len(recording.parts) > MOST_SHOWN else "By thread"
+        if len(rows := tree_table(recording, FIRST_THREADS_TREE).frame):
+            trees[title] = rows
     is_cut = any(len(rows) > _MOST_ROWS or rows["depth"].max() > _DEEPEST for rows in trees.values())
     return Content(
         f"GPU work counts in the range that launched it. {merged.footnote}",
