@@ -93,6 +93,10 @@ class OwnSession:
         status = -signal.SIGINT if _is_interrupted() else None
         write_end(self.plan.spool, PassEnd(self._pid, socket.gethostname(), rank_from(os.environ), status))
         after_pass(self.plan, None)
+        # A program may keep thousands of captures, and each ledger is an open file.
+        ledgers = self._setup.ledgers
+        if self.plan.spool.exists() and not any(ledger.unwritten() for ledger in ledgers.values()):
+            ledgers.clear()
 
     def drain(self) -> Recording:
         """A spool that is not to be saved begins afresh once it is large, so that no drain has much to read."""
