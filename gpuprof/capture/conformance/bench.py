@@ -164,7 +164,7 @@ class Bench:
             outcome = run(self._request(collect, tuple(command)), self.unused_path())
         wall_ns = time.monotonic_ns() - began
         # `run` keeps a conversion's failure to itself, so it is provoked again.
-        recording = outcome.recording or convert_capture(spool)
+        recording = outcome.recording.in_memory() if outcome.recording else convert_capture(spool)
         return Take(LAUNCHED, recording, spool, wall_ns, tuple(expected), is_scripted, outcome.status)
 
     def unused_path(self) -> Path:

@@ -67,9 +67,9 @@ def _record_here() -> Recording | None:
     request = Request(backend.name, "trace", label="this machine", command=tuple(workload))
     with tempfile.TemporaryDirectory() as folder:
         outcome = run(request, Path(folder, "demo.gpuprof"))
-    if outcome.status or outcome.recording is None:
-        raise Error("the demo's workload could not be recorded. `gpuprof doctor` may say why.")
-    return outcome.recording
+        if outcome.status or outcome.recording is None:
+            raise Error("the demo's workload could not be recorded. `gpuprof doctor` may say why.")
+        return outcome.recording.in_memory()
 
 
 def _kernel_names(recording: Recording) -> set[str]:
