@@ -158,8 +158,9 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1024)
     parser.add_argument("--kernels", type=int, default=100_000_000, help="in all ranks together")
     parser.add_argument("--commands", nargs="*", default=["summary", "report", "compare"], help="or values of --by")
+    parser.add_argument("--few", type=int, help="ranks for the comparison of workers, if not an eighth")
     arguments = parser.parse_args()
-    ranks, few = arguments.ranks, max(arguments.ranks // 8, 1)
+    ranks, few = arguments.ranks, arguments.few or max(arguments.ranks // 8, 1)
     each = -(-arguments.kernels // ranks)
     job = arguments.folder / f"{arguments.trace.parent.name}-{each}.gpuprof"
     write_job(arguments.trace, job, ranks, each)

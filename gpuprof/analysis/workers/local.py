@@ -27,6 +27,12 @@ _AHEAD_PER_WORKER = 2
 _NOT_INHERITED = ("GPUPROF_AUTOSTART", "GPUPROF_SPOOL")
 # The workers already fill the cores.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# Each item needs the memory that the last one freed. Handing it back in between costs a sixth of the time.
+_REUSED_MEMORY = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
@@ -142,7 +148,7 @@ class _Worker:
                 [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=environment,
+                env=_REUSED_MEMORY | environment,
                 start_new_session=True,  # Ctrl-C is for the parent alone
             )
         assert process.stdout

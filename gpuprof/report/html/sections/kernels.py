@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpuprof.analysis.results import Overview
 from gpuprof.report.html.content import Content, Table
-from gpuprof.report.summary import VIEW_NEEDS, percentile_notes, summary_view
+from gpuprof.report.summary import VIEW_NEEDS, figures_view, percentile_notes
 
 ORDER = 40
 TITLE = "Kernels"
@@ -13,7 +13,7 @@ _IN_OTHER_SECTIONS = ("metrics", "diagnosis", "regions")
 
 
 def for_profile(overview: Overview) -> Content | None:
-    view = summary_view(overview.recording)
+    view = figures_view(overview.recording)
     tables = [
         Table(
             replace(table, fields=[field for field in table.fields if table.frame[field.key].notna().any()]),
