@@ -47,7 +47,7 @@ def select_later(recording: Recording, selection: Selection) -> Recording:
         raise Error("--end must be later than --start. Both count from the first GPU work.")
     try:
         pattern = None if selection.kernel is None else re.compile(selection.kernel)
-    except re.error as fault:
+    except (re.error, OverflowError, RecursionError) as fault:
         raise Error(
             f"the kernel filter {selection.kernel!r} is not a regular expression ({fault}). "
             "Put a backslash before brackets that are part of the name."

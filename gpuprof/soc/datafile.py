@@ -16,7 +16,7 @@ from gpuprof.soc.model import Limits, Soc
 
 DATA = Path(__file__).with_name("data")
 _SIZE_UNITS = {"kib": 2**10, "mib": 2**20, "gib": 2**30}
-# The TOML types that a field takes, by the start of its annotation.
+# The TOML types that a field takes, by the words of its annotation.
 _TOML_TYPES: dict[str, tuple[type, ...]] = {
     "str": (str,),
     "int": (int,),
@@ -26,6 +26,7 @@ _TOML_TYPES: dict[str, tuple[type, ...]] = {
     "frozenset": (list,),
     "Mapping": (dict,),
     "Limits": (dict,),
+    "Any": (object,),
 }
 
 
@@ -44,7 +45,7 @@ def read_parts(path: str | os.PathLike[str]) -> list[Soc]:
         return [_build(_merge(chip, _in_bytes(part))) for part in parts]
     except RecursionError:
         raise Error(f"cannot read the SoC file {path}: it includes itself.") from None
-    except (OSError, ValueError, TypeError, AttributeError, re.error, Error) as error:
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError, re.error, Error) as error:
         raise Error(f"cannot read the SoC file {path}: {error}") from error
 
 
@@ -105,9 +106,20 @@ def _check(table: dict[str, Any], model: type[Soc] | type[Limits]) -> None:
     for key, value in table.items():
         if key not in fields:
             raise Error(f"unknown field {key!r}. The fields are {', '.join(fields)}.")
-        kinds = _TOML_TYPES[re.split(r"\W", str(fields[key].type))[0]]
-        if not isinstance(value, kinds):
-            raise Error(f"{key} must be of type {kinds[-1].__name__}, not {value!r}.")
+        _check_type(key, value, re.findall(r"\w+", str(fields[key].type).replace("Mapping[str", "Mapping")))
     for name, field in fields.items():
         if field.default is field.default_factory is dataclasses.MISSING and name not in table:
             raise Error(f"the field {name!r} is missing.")
+
+
+def _check_type(key: str, value: Any, words: list[str]) -> None:
+    """`words` are the annotation's, from the outside in."""
+    kinds = _TOML_TYPES[words[0]]
+    if not isinstance(value, kinds):
+        raise Error(f"{key} must be of type {kinds[-1].__name__}, not {value!r}.")
+    if words[0] == "Mapping":
+        for name, member in value.items():
+            _check_type(f"{key}.{name}", member, words[1:])
+    elif kinds == (list,):
+        for member in value:
+            _check_type(f"each of {key}", member, words[1:])

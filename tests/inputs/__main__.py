@@ -1,0 +1,3 @@
+from .fuzzing import fuzz
+
+fuzz()

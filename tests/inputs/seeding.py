@@ -1,0 +1,80 @@
+"""What the fuzzer starts from: small files of every layout, as a mapping from name to content."""
+
+import gzip
+import io
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from gpuprof.readers.xplane.messages import Space
+
+SECRET = "PLANTED-SECRET"
+"""Stands wherever a seed's format keeps command lines, environments and metadata that gpuprof does not know."""
+SEEDS = Path(__file__).with_name("seeds")
+RELEASED = Path(__file__).parents[1] / "store/released"
+_LARGEST_SAMPLE = 400_000
+
+
+def written_seeds():
+    """Each folder of `seeds` is one input. Databases are kept as SQL, and protobuf as text."""
+    return {
+        folder.name: dict(_built(name, data) for name, data in files_of(folder).items())
+        for folder in sorted(SEEDS.iterdir())
+    }
+
+
+def released_seeds():
+    """Saved profiles and left-over spools unpacked, and the profiles as archives too."""
+    seeds = {}
+    for path in sorted(RELEASED.glob("*.zip")):
+        with zipfile.ZipFile(path) as archive:
+            seeds[path.stem] = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+        if path.stem.startswith("version"):
+            seeds[f"{path.stem}-zip"] = {path.name: path.read_bytes()}
+    return seeds
+
+
+def sample_seeds(samples):
+    """The real recordings that are small enough to read many times."""
+    seeds = {}
+    for folder in sorted([*samples.glob("amd/*/"), *samples.glob("traces/*/"), samples / "ncu_h100"]):
+        files = {
+            name.removesuffix(".gz"): gzip.decompress(data) if name.endswith(".gz") else data
+            for name, data in files_of(folder).items()
+            if not name.startswith(("expected", "perfmon", "LICENSE"))
+        }
+        if 0 < sum(map(len, files.values())) <= _LARGEST_SAMPLE:
+            seeds[f"sample-{folder.name}"] = files
+    return seeds
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def write(files, folder):
+    """The path to open: the file if there is only one."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder / next(iter(files)) if len(files) == 1 else folder
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", compression) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
+
+
+def _built(name, data):
+    if name.endswith(".sql"):
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(f"PRAGMA page_size = 512; {data.decode()}")
+            return name.removesuffix(".sql"), database.serialize()
+    if name.endswith(".textproto"):
+        return name.removesuffix(".textproto"), text_format.Parse(data, Space()).SerializeToString()
+    return name, data

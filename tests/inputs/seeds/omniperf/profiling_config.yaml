@@ -1,0 +1,1 @@
+remaining: app --token PLANTED-SECRET

@@ -1,0 +1,89 @@
+"""A short run of the fuzzer, and what longer ones have found."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpuprof
+from gpuprof.capture.measuring import parse_measurement
+from gpuprof.plugins import Soc
+
+from . import seeding
+from .bombs import with_columns, with_keys
+from .fuzzing import fault_in
+from .targets import Target
+
+
+def test_two_cases_of_every_target():
+    command = [sys.executable, "-m", "tests.inputs", "--cases", "2"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("raised", "is_fault"),
+    [(KeyError("x"), True), (gpuprof.Error("it failed: TypeError: x"), True), (gpuprof.Error("line 3 is bad"), False)],
+)
+def test_the_fuzzer_tells_a_fault_from_a_refusal(tmp_path, monkeypatch, raised, is_fault):
+    def use(*_):
+        raise raised
+
+    monkeypatch.chdir(tmp_path)
+    assert bool(fault_in(Target({"text": b"seed"}, use), "any:0")) == is_fault
+
+
+def changed(folder, seed, ending, change):
+    files = seeding.released_seeds()[seed]
+    name = next(name for name in files if Path(name).match(ending))
+    return seeding.write(files | {name: change(files[name])}, folder)
+
+
+@pytest.mark.parametrize(
+    ("ending", "change", "says"),
+    [
+        ("manifest.json", lambda data: with_keys(data, info={"backend": 1.5}), "$.info.backend"),
+        ("plan.json", lambda data: data.replace(b'"devices"', b'"devicez"'), "'devicez' is not one of its keys"),
+        ("plan.json", lambda data: with_keys(data, backends=7), "backends: Expected `array`"),
+        ("end.json", lambda data: with_keys(data, status="x"), "status: Expected"),
+        ("process.json", lambda data: with_keys(data, rank=[]), "$.rank"),
+        ("cupti.kernels.*", lambda data: data.replace(b'"<', b'1, "', 1), "$.fields"),
+        ("pma.log.*", lambda data: data + b"7\n", "records that its backend cannot convert"),
+    ],
+)
+def test_a_damaged_spool_is_named(tmp_path, cli, ending, change, says):
+    outcome = cli("summary", changed(tmp_path, "spool-1-pma_raw", ending, change))
+    assert outcome.status == 2 and says in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "says"),
+    [("duration_ns", -1, "negative"), ("name", None, "required"), ("kernel_id", 3, "unique"), ("grid_x", "x", "int64")],
+)
+def test_a_saved_table_is_checked_like_a_readers_rows(tmp_path, column, value, says):
+    path = changed(tmp_path, "version-1", "kernels/*", lambda data: with_columns(data, **{column: [value] * 15}))
+    with pytest.raises(gpuprof.Error, match=f"{column}.*{says}"):
+        gpuprof.load(path).table("kernels")
+
+
+def test_a_missing_attachment_costs_only_itself(tmp_path):
+    path = changed(tmp_path, "version-1", "parts/*", lambda data: with_keys(data, attachments=["gone.cubin"]))
+    profile = gpuprof.load(path)
+    assert len(profile.kernels) == 15 and "gone.cubin" in profile.losses[0].message
+
+
+@pytest.mark.parametrize("pattern", ["a{99999999999999999999}", "(" * 5000], ids=["count", "depth"])
+def test_a_pattern_that_is_too_much_for_the_compiler(cli, pattern):
+    with pytest.raises(gpuprof.Error, match="not a regular expression"):
+        parse_measurement(None, None, None, pattern, None, None)
+    assert "not a regular expression" in cli("summary", seeding.RELEASED / "version-1.zip", "--kernel", pattern).err
+
+
+@pytest.mark.parametrize(
+    "line", ["collects.cupti = [1]", "aliases = [1]", "counter_slots.SQ = 'x'", "l2_mib = inf", "sources.x = 1"]
+)
+def test_a_chip_files_types_are_checked_at_every_depth(tmp_path, line):
+    (tmp_path / "chip.toml").write_text(f"key = 'k'\nname = 'K'\nvendor = 'v'\n{line}\n")
+    with pytest.raises(gpuprof.Error, match="cannot read the SoC file"):
+        Soc.from_file(tmp_path / "chip.toml")

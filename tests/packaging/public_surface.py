@@ -1,0 +1,148 @@
+"""Lists all that is public, one fact to a line. To accept a change: python tests/packaging/public_surface.py"""
+
+import inspect
+import re
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from gpuprof.cli import gpuprof as root_command
+from gpuprof.plugins import hooks
+from gpuprof.plugins.registry import default_registry
+from gpuprof.schema import TABLES
+from gpuprof.testing import plugin as pytest_plugin
+
+ROOT = Path(__file__).parents[2]
+SNAPSHOT = Path(__file__).with_name("public-surface.txt")
+MODULES = ("", ".plugins", ".plugins.columns", ".plugins.delimited", ".plugins.passes", ".testing")
+# Users never import these, but are handed them.
+HANDED_OUT = (
+    "plugins._sheet.Sheet",
+    "api.regions.RegionResult",
+    "capture.allocators.Allocator",
+    "testing.fixture.GpuProfile",
+)
+HEADING = f"# {__doc__}\n"
+
+
+def surface():
+    return sorted({*python_names(), *hook_names(), *commands(), *plugins(), *variables(), *columns(), *pytest_names()})
+
+
+def python_names():
+    for module in (import_module(f"gpuprof{suffix}") for suffix in MODULES):
+        own = (name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__)
+        for name in getattr(module, "__all__", None) or filter(is_public, own):
+            yield from described(f"python {module.__name__}.{name}", getattr(module, name))
+    for module, _, name in (path.rpartition(".") for path in HANDED_OUT):
+        yield from members(f"python {name}", getattr(import_module(f"gpuprof.{module}"), name))
+
+
+def is_public(name):
+    return not name.startswith("_") or name in ("__enter__", "__aenter__", "__call__", "__len__", "__contains__")
+
+
+def described(title, value):
+    yield title
+    if inspect.isclass(value):
+        if inspect.isfunction(value.__init__):
+            yield from parameters(title, value)
+        yield from members(title, value)
+    elif inspect.isroutine(value):
+        yield from parameters(title, value)
+
+
+def members(title, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("gpuprof")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    names |= {name for base in ours for name in re.findall(r"\bself\.(\w+)(?=[^=\n(]* = )", inspect.getsource(base))}
+    for name in filter(is_public, names):
+        yield f"{title}.{name}"
+        if inspect.isroutine(value := getattr(kind, name, None)) and not isinstance(value, cached_property):
+            yield from parameters(f"{title}.{name}", value)
+
+
+def parameters(title, function):
+    """One to a line, so that a new optional one is an addition, and a moved one is a change."""
+    found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for position, each in enumerate(found, 1):
+        place = "by name" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"at {position}"
+        spelt = re.sub(r" at 0x\w+", "", str(each.replace(annotation=each.empty)))
+        if is_public(each.name):
+            yield f"{title}({spelt}) {place}"
+    needed = [each.name for each in found if each.default is each.empty and "VAR" not in each.kind.name]
+    yield f"{title}() needs: {', '.join(needed) or 'nothing'}"
+
+
+def hook_names():
+    for name, function in vars(hooks).items():
+        if name.startswith("gpuprof_"):
+            yield f"hook {name}"
+            yield from (f"hook {name}({argument})" for argument in inspect.signature(function).parameters)
+
+
+def commands():
+    context = click.Context(root_command, **root_command.context_settings)
+    verbs = {f"gpuprof {name}": root_command.get_command(context, name) for name in root_command.list_commands(context)}
+    for title, command in {"gpuprof": root_command, **verbs}.items():
+        yield f"command {title}"
+        for parameter in command.get_params(click.Context(command, context)):
+            facts = parameter.to_info_dict()
+            is_argument = isinstance(parameter, click.Argument)
+            kind = "flag" if facts.get("is_flag") else facts["type"]["name"]
+            traits = [kind, *(trait for trait in ("required", "multiple") if facts[trait])]
+            traits += [f"default {facts['default']}"] if facts["default"] not in (None, False, ()) else []
+            for name in (
+                [parameter.human_readable_name] if is_argument else [*parameter.opts, *parameter.secondary_opts]
+            ):
+                yield f"command {title} {name}: {', '.join(traits)}"
+                yield from (f"command {title} {name} = {choice}" for choice in facts["type"].get("choices", ()))
+
+
+def plugins():
+    registry = default_registry()
+    for kind, found in (
+        ("backend", registry.backends()),
+        ("reader", registry.readers()),
+        ("export", registry.exporters()),
+    ):
+        bundled = {name: each for name, each in found.items() if "opencl" not in type(each).__module__}
+        yield from (f"{kind} {name}" for name in bundled)
+        for name, backend in bundled.items() if kind == "backend" else ():
+            yield from (f"backend {name} option {option.name}" for option in backend.options)
+    yield from (f"soc {soc.key}" for soc in import_module("gpuprof.soc").builtin_socs())
+
+
+def variables():
+    """Those that the manual tells of, as far as the code reads them."""
+
+    def named_in(paths):
+        return {name for path in paths for name in re.findall(r"\bGPUPROF_(?!API_VERSION)[A-Z_]+", path.read_text())}
+
+    code = (
+        path
+        for top in ("gpuprof", "backends")
+        for end in ("py", "cpp", "txt")
+        for path in (ROOT / top).rglob(f"*.{end}")
+    )
+    return (f"variable {name}" for name in named_in([ROOT / "README.md", *ROOT.glob("docs/*.md")]) & named_in(code))
+
+
+def columns():
+    for table in TABLES.values():
+        for column in table.columns:
+            yield f"column {table.name}.{column.name}: {column.type}"
+            yield from (f"column {table.name}.{column.name} = {choice}" for choice in column.choices)
+
+
+def pytest_names():
+    source = inspect.getsource(pytest_plugin)
+    yield from (f"pytest option {name}" for name in re.findall(r'\.add(?:option|ini)\(\s*"([^"]+)"', source))
+    yield from (f"pytest marker {name}" for name in re.findall(r'"markers", "(\w+)', source))
+    yield from (f"pytest fixture {name}" for name in re.findall(r"@pytest\.fixture.*\ndef (\w+)", source))
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text(HEADING + "".join(f"{line}\n" for line in surface()))
