@@ -111,11 +111,16 @@ void Gpus::synchronize() {
   report_fault();
 }
 
+void Gpus::ask_for_fault() {
+  size_t unused;
+  for_each_context([&](CUcontext) { gpu_fault::notice(DRIVER(cuCtxGetLimit)(&unused, CU_LIMIT_STACK_SIZE)); });
+}
+
 void Gpus::report_fault() {
   const auto result = CUresult(gpu_fault::seen.exchange(0));
   if (!result || has_faulted_.exchange(true)) return;
   spool_.loss("cut_short", "The GPU's work was cut short by a fault (" + error_name(result) +
-                               "). The kernel that faulted, and those queued behind it, have no times or are missing.");
+                               "). The kernel that faulted has no times, nor may those just before and after it.");
 }
 
 void Gpus::warm_up() {

@@ -41,6 +41,8 @@ class Gpus {
   void synchronize();
   // States a fault that the program has met as a loss, once.
   void report_fault();
+  // For a fault that no call of the program has met. It does not wait for the GPU.
+  void ask_for_fault();
   bool has_faulted() const { return has_faulted_; }
   // Has CUPTI do its first-launch work now, rather than in the program's first launch.
   void warm_up();

@@ -210,7 +210,7 @@ void Session::settle() {
 void Session::await_unfinished_work() {
   const auto deadline = std::chrono::steady_clock::now() + kLongestExitWait;
   for (drain(false); Buffers::instance().lent() && !gpus.has_faulted(); drain(false)) {
-    if (std::chrono::steady_clock::now() >= deadline) return;
+    if (std::chrono::steady_clock::now() >= deadline) return gpus.ask_for_fault();
     std::this_thread::sleep_for(2ms);
   }
 }
