@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpuprof.analysis import findings
+from gpuprof.analysis.advice import advice
 from gpuprof.analysis.census import CENSUS
 from gpuprof.analysis.operators import CATEGORY_SUMS, OPERATOR_SUMS, category_totals, operator_tables
 from gpuprof.analysis.peaks import PEAK_ASSUMPTIONS
@@ -48,6 +49,7 @@ def overview(recording: Recording, *also: Reduction[Any]) -> Overview:
             *findings.throttling(recording),
             *(job.alarms if (job := job_of(recording)) else ()),
             *findings.time_findings(main.split),
+            *advice(operators, kernels, roofline, soc),
             *findings.operator_findings(operators),
         ),
         assumptions=tuple(assumptions),

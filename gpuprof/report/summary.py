@@ -22,6 +22,7 @@ from gpuprof.analysis.summary import (
 )
 from gpuprof.errors import Error
 from gpuprof.report.kernel_details import detail_tables
+from gpuprof.report.leading import with_leading_sentences
 from gpuprof.report.regions import region_tables
 from gpuprof.report.view import Fact, Field, TableView, View, note_lines
 from gpuprof.store.recording import Recording
@@ -94,6 +95,12 @@ def percentile_notes(recording: Recording) -> list[str]:
 def summary_view(recording: Recording, by: str = "kernel", sort: str | None = None, top: int | None = None) -> View:
     """`top` is the number of rows that will be shown, which for a tree decides their order."""
     recording = reduce_by(recording, by, *(VIEW_NEEDS if by == "kernel" else _FACT_NEEDS))
+    view = figures_view(recording, by, sort, top)
+    return with_leading_sentences(view, recording) if by == "kernel" else view
+
+
+def figures_view(recording: Recording, by: str = "kernel", sort: str | None = None, top: int | None = None) -> View:
+    """The summary without its leading sentences, of a recording that has been reduced for it."""
     tables = summary_tables(recording, by, sort)
     if top and "parent_row" in tables[0].frame:
         tables[0] = replace(tables[0], frame=largest_first(tables[0].frame, top))
