@@ -141,6 +141,16 @@ class RangeTree:
         origin[tied["position"].to_numpy()] = take(self.operator, integers(tied["position_forward"]))
         return np.where(self._is_recomputed, NONE, take(origin, node))
 
+    @cached_property
+    def backward_call(self) -> Integers:
+        """One node to stand for all those that an operator's call left, such as its casts', in each backward pass."""
+        node, forward = self.backward_node, self.forward_operator
+        own = np.flatnonzero((node == np.arange(len(node))) & (forward != NONE))
+        passes = pd.Series(own).groupby([forward[own], integers(self.ranges["sequence"])[own]]).cumcount()
+        call = np.arange(len(node))
+        call[own] = pd.Series(own).groupby([forward[own], passes]).transform("min")
+        return take(call, node)
+
     @property
     def _is_recomputed(self) -> Flags:
         """Forward operators that a checkpoint runs again inside a backward node. Their numbers advance."""

@@ -172,7 +172,7 @@ def _add_operators(kernels: pd.DataFrame, tree: RangeTree) -> list[Label]:
     # Collectives start from hooks, in whichever node happens to be running.
     is_tied = (forward != NONE) & (kernels["category"] != COLLECTIVE).to_numpy()
     naming = np.where(is_tied, forward, take(tree.operator, at))
-    kernels["call"] = np.where(is_tied, take(tree.backward_node, at), naming)
+    kernels["call"] = np.where(is_tied, take(tree.backward_call, at), naming)
     known = naming != NONE
     group, distinct = _distinct(
         tree.ranges, ["name", "shapes", "dtypes"], naming[known], is_tied[known].astype(np.int64)

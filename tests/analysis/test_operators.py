@@ -114,3 +114,18 @@ def test_tables_of_real_recordings_lose_no_time(samples, case):
     assert operators["total_ns"].sum() == kernels
     assert not operators["name"].str.contains("autograd::engine|Compiled").any()
     assert category_table(profile._recording).frame["total_ns"].sum() == kernels + transfers
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_the_nodes_of_one_call_count_once_in_each_backward_pass(program, passes):
+    job = program()
+    with job.op("aten::linear", SQUARE, sequence=7):
+        for name, sequence in (("aten::_to_copy", 7), ("aten::_to_copy", 8), ("aten::mm", 9)):
+            with job.op(name, sequence=sequence):
+                job.kernel("forward", 10)
+    for _ in range(passes):
+        for node, sequence in (("MmBackward0", 9), ("ToCopyBackward0", 8), ("ToCopyBackward0", 7)):
+            with backward(job, node, sequence):
+                job.run("aten::copy_", None, "backward", 10)
+    row = overview(job.recording()).operators.set_index("name").loc["aten::linear (backward)"]
+    assert (row["calls"], row["launches"]) == (passes, 3 * passes)
