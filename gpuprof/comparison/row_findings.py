@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,8 +25,19 @@ def leading_rows(pair: Pair) -> Iterator[Finding]:
     least = _LEAST_DIFFERENCE * max(side.kernel_ns for side in pair.sides)
     for row in rows[rows["delta_ns"].abs() > least].head(_LEADING_ROWS).to_dict("records"):
         verb = "runs" if row["verdict"].startswith("only") else "are" if row["matched_by"] == "category" else "is"
-        sentence = f"{title(row['name'], row['shapes'])} {verb} {row['verdict']}."
+        sentence = f"{title(row['name'], row['shapes'])} {verb} {row['verdict']}{_by_count(row)}."
         yield Finding(sentence, _evidence(pair, row), "operator", row["row"])
+
+
+def _by_count(row: dict[str, Any]) -> str:
+    """Says so where the number of calls makes most of the factor, lest it be read as each call's speed."""
+    amounts = [row[name] for name in ("baseline_calls", "candidate_calls", "baseline_ns", "candidate_ns")]
+    if row["matched_by"] == "category" or pd.isna(amounts).any() or not all(amounts):
+        return ""
+    calls, time = math.log(amounts[1] / amounts[0]), math.log(amounts[3] / amounts[2])
+    if calls * time <= 0 or 2 * abs(calls) <= abs(time):
+        return ""
+    return f", mostly because it runs {'more' if calls > 0 else 'less'} often"
 
 
 def _evidence(pair: Pair, row: dict[str, Any]) -> str:

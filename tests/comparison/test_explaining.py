@@ -174,3 +174,13 @@ def test_another_batch_size_is_pointed_out(nvidia, amd, batch):
     amd.run("aten::relu", [[batch, 1 << 20]], "elementwise_kernel", 200_000)
     findings = gpuprof.compare(nvidia.profile(), amd.profile()).findings
     assert any("100% of kernel time is matched by operator name alone" in line for line in findings) == (batch != 16)
+
+
+@pytest.mark.parametrize(("calls", "each_us", "is_by_count"), [(2, 100, True), (20, 10, False), (40, 5, False)])
+def test_fewer_calls_do_not_pass_for_a_faster_kernel(program, calls, each_us, is_by_count):
+    before, after = program(), program()
+    for job, count, duration in ((before, 20, 100), (after, calls, each_us)):
+        for _ in range(count):
+            job.kernel("layer_norm", duration * US)
+    (finding,) = [text for text in compare(before, after).findings if text.startswith("layer_norm is 10.0x faster")]
+    assert ("because it runs less often" in finding) == is_by_count
