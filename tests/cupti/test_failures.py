@@ -1,5 +1,7 @@
 """Ways in which a profile could be silently wrong, as far as the stand-in can show them (docs/faults.md)."""
 
+import pytest
+
 # What another profiler does when it ends, and what a CUPTI that does not know the GPU amounts to.
 SILENCE = "import ctypes; ctypes.CDLL('libcupti.so.13').cuptiActivityDisable(10)"
 
@@ -24,6 +26,16 @@ def test_a_trace_with_launches_and_no_kernels_names_the_library(machine):
     profile = machine.record(f"use(); {SILENCE}; launch(count=4)")
     assert counted(profile) == [("dropped", 4)] and "libcupti.so.13, version 130001" in profile.losses[0].message
     assert "launched no GPU work" not in machine.done.stderr
+
+
+def test_work_that_carries_the_id_of_another_launch_is_tied_to_none(machine):
+    profile = machine.record("""
+        use(); launch("tied"); launch("robbed"); driver.standin_launch_with_stuck_id()
+        for is_stale in (False, False, True):
+            driver.standin_graph_launch(2, is_stale)
+    """)
+    assert list(profile.kernels.dropna(subset="correlation_id")["name"]) == ["tied", "graph_node", "graph_node"]
+    assert counted(profile) == [("unattributed", 2), ("unattributed", 4)]
 
 
 def test_graphs_in_which_the_gpu_decides_are_disclosed(machine):
@@ -61,6 +73,19 @@ def test_forked_workers_keep_their_last_kernels_and_their_exit_status(machine):
     assert not profile.losses
 
 
+def test_captures_that_are_kept_hold_no_files_or_threads(machine):
+    machine.python("""
+        use()
+        captures, held = [], []
+        for _ in range(5):
+            with gpuprof.profile() as capture:
+                launch()
+            captures.append(capture)
+            held.append(len(os.listdir("/proc/self/fd")) + len(os.listdir("/proc/self/task")))
+        assert held[-1] <= held[0] + 1, held  # a thread that was joined can still be listed
+    """)
+
+
 def test_memory_stays_bounded_while_the_writer_is_behind_and_the_stop_is_clean(machine):
     program = """
         import resource
@@ -84,6 +109,19 @@ def test_the_exit_status_survives_an_exit_with_records_on_their_way(machine):
     """
     profile = machine.record(program, status=7, STANDIN_SLOW_READER_MS="10")
     assert (profile.kernels["name"] == "graph_node").sum() == 40_000
+
+
+@pytest.mark.parametrize(
+    ("variable", "tool"), [("CUDA_INJECTION64_PATH", "libother.so"), ("NV_NSIGHT_INJECTION_PORT_BASE", "ncu")]
+)
+def test_beside_another_tool_the_program_runs_untouched_and_the_tool_is_named(machine, variable, tool):
+    program = """
+        assert "GPUPROF_CUPTI_PLAN" not in os.environ and "gpuprof" not in os.environ.get("CUDA_INJECTION64_PATH", "")
+        sys.exit(4)
+    """
+    profile = machine.record(program, status=4, **{variable: "libother.so"})
+    (loss,) = profile.losses
+    assert tool in loss.message and "No process started CUDA" not in machine.done.stderr
 
 
 def test_nvtx_that_goes_to_another_tool_is_said_to_be_missing(machine):

@@ -1,7 +1,10 @@
 """The CUPTI backend."""
 
+import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuprof.plugins import (
@@ -12,6 +15,7 @@ from gpuprof.plugins import (
     Expiring,
     Item,
     Launch,
+    Loss,
     Option,
     Plan,
     Probe,
@@ -51,11 +55,12 @@ class CuptiBackend(Backend):
         named = plan.options.get("cupti_library")
         if named and not Path(str(named)).is_file():
             raise Error(f"the CUPTI library {named} does not exist.")
-        if plan.command and (injected := plan.environment.get(diagnosis.INJECTION_VARIABLE)):
-            raise Error(
-                f"another tool is already injected into CUDA ({injected}), and the driver loads only one. "
-                f"Run outside that tool, or unset {diagnosis.INJECTION_VARIABLE}."
-            )
+        if plan.command and (conflict := diagnosis.rival(plan.environment, plan.command)):
+            if plan.strict:
+                raise Error(conflict)
+            logging.getLogger("gpuprof").warning("the program runs with its GPU work unrecorded: %s", conflict)
+            loss = Loss("not_collected", f"No GPU work was recorded: {conflict}")
+            plan = replace(plan, losses=(*plan.losses, loss))
         for feature in features():
             plan = feature.prepare(plan)
         return plan
@@ -67,6 +72,8 @@ class CuptiBackend(Backend):
         return plans
 
     def launch(self, plan: Plan) -> Launch:
+        if diagnosis.rival(plan.environment, plan.command):
+            return Launch(plan.command, {})
         environment = {
             diagnosis.INJECTION_VARIABLE: str(collector.library_path()),
             collector.PLAN_VARIABLE: str(_write_plan(plan)),
@@ -76,6 +83,8 @@ class CuptiBackend(Backend):
         return Launch(plan.command, environment)
 
     def start(self, plan: Plan) -> None:
+        if conflict := diagnosis.rival(os.environ):
+            raise Error(conflict)
         collector.start(_write_plan(plan))
         nvtx.FEATURE.listen(plan)
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuprof.plugins import Check, Probe
@@ -14,6 +14,13 @@ PERMISSION_REMEDY = (
     "driver loaded with NVreg_RestrictProfilingToAdminUsers=0."
 )
 INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
+_RIVAL_COMMANDS = ("nsys", "ncu", "nv-nsight-cu-cli", "nvprof", "compute-sanitizer")
+# What each sets for the program that it runs. ncu ends a program in which it finds another injection.
+_RIVAL_VARIABLES = {
+    "QUADD_INJECTION_CONFIG": "nsys",
+    "NV_NSIGHT_INJECTION_PORT_BASE": "ncu",
+    "NV_SANITIZER_INJECTION_PORT_BASE": "compute-sanitizer",
+}
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
 
 
@@ -30,6 +37,22 @@ def checks() -> Iterator[Check]:
         yield _cupti_check()
         yield _permission_check()
         yield from _conflicts()
+
+
+def rival(environment: Mapping[str, str], command: Sequence[str] = ()) -> str | None:
+    """Another tool that is in CUDA already, or that `command` would put there, with the remedy."""
+    injected = environment.get(INJECTION_VARIABLE)
+    if command and Path(command[0]).name in _RIVAL_COMMANDS:
+        return f"the program is {Path(command[0]).name}, another tool that takes CUDA for itself. Run the two apart."
+    for variable, tool in _RIVAL_VARIABLES.items():
+        if variable in environment:
+            return f"another tool, {tool}, is attached to CUDA, which serves only one. Run outside that tool."
+    if injected and injected != str(collector.library_path()):
+        return (
+            f"another tool is injected into CUDA ({injected}), which serves only one. Run outside that tool, or "
+            f"unset {INJECTION_VARIABLE}."
+        )
+    return None
 
 
 def may_read_counters() -> bool:
@@ -87,9 +110,9 @@ def _permission_check() -> Check:
 
 def _conflicts() -> Iterator[Check]:
     found = []
-    if injected := os.environ.get(INJECTION_VARIABLE):
-        remedy = f"Run outside that tool, or unset {INJECTION_VARIABLE}."
-        found.append(Check("conflicts", "problem", f"another tool is injected into CUDA: {injected}", remedy))
+    if conflict := rival(os.environ):
+        finding, _, remedy = conflict.rpartition(". ")
+        found.append(Check("conflicts", "problem", finding, remedy))
     for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
         if any(Path(folder).glob("libcupti.so*")):
             remedy = "If recording fails with error 15, take that folder off LD_LIBRARY_PATH."

@@ -67,7 +67,7 @@ def _findings(trace: Trace) -> Iterator[tuple[str, str, int | None]]:
             yield "not_collected", _STEERED[entry["kind"]], None
     if not log["end"] and trace.spool.only_pid is None and not trace.process.is_running:
         or_running = ", or is still running" if trace.process.is_running is None else ""
-        message = f"A process ended without shutting down{or_running}: its last quarter second may be missing."
+        message = f"A process ended without shutting down{or_running}: its last half second may be missing."
         yield "cut_short", message, None
 
 

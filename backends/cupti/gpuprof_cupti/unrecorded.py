@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuprof.plugins import Loss
 from gpuprof_cupti.trace import Trace
 
-_KERNEL_LAUNCH = r"Launch(Cooperative)?Kernel"
+_LAUNCHES = r"Launch(Cooperative)?Kernel|GraphLaunch"
 
 
 def unrecorded_launches(trace: Trace) -> Iterator[Loss]:
@@ -21,9 +21,9 @@ def unrecorded_launches(trace: Trace) -> Iterator[Loss]:
         return
     names, ids = trace.calls["name"], trace.calls["correlation_id"]
     recorded = pa.concat_arrays([ids[:0], *(each.cast(ids.type) for each in work)])
-    # Replays that lost the link to their launch are there all the same, and are reported as unattributed.
-    pattern = _KERNEL_LAUNCH if recorded.null_count else f"{_KERNEL_LAUNCH}|GraphLaunch"
-    is_launch = pc.match_substring_regex(names.dictionary, pattern).take(names.indices)
+    if recorded.null_count:  # work that lost the link to its launch is there all the same, and is reported as that
+        return
+    is_launch = pc.match_substring_regex(names.dictionary, _LAUNCHES).take(names.indices)
     lacking = pa.table(trace.calls).filter(pc.and_(is_launch, pc.invert(pc.is_in(ids, recorded)))).drop_null()
     if not len(lacking):
         return

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 
 #include "call_timer.h"
 #include "system.h"
@@ -14,6 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kTick = 250ms;
 constexpr auto kLongestExitWait = 2s;
+constexpr auto kLongestBufferWait = 100ms;
 constexpr int64_t kClockStepNs = 1'000'000, kOtherClockNs = 1'000'000'000;
 constexpr size_t kMostCuptiMessages = 16;
 
@@ -59,6 +61,14 @@ void use_system_clock() {
   if (CUPTI(cuptiGetTimestamp)(&cupti_now) == CUPTI_SUCCESS &&
       std::llabs(int64_t(cupti_now - now_ns())) > kOtherClockNs) {
     CUPTI(cuptiActivityRegisterTimestampCallback)([] { return now_ns(); });
+  }
+}
+
+void flush_until_all_are_back(uint32_t flags) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestBufferWait;
+  for (CUPTI(cuptiActivityFlushAll)(flags); Buffers::instance().lent(); CUPTI(cuptiActivityFlushAll)(flags)) {
+    if (std::chrono::steady_clock::now() >= deadline) return;
+    std::this_thread::sleep_for(1ms);
   }
 }
 
@@ -159,7 +169,8 @@ void Session::subscribe() {
   const CUptiResult result = CUPTI(cuptiSubscribe_v2) ? CUPTI(cuptiSubscribe_v2)(&subscriber, dispatch, nullptr, &names)
                                                       : CUPTI(cuptiSubscribe)(&subscriber, dispatch, nullptr);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
-    throw Failure(std::string("another tool holds CUPTI") + (*holder ? std::string(" (") + holder + ")" : "") + ": " +
+    const bool is_named = *holder && !std::strstr(holder, "<not provided>");
+    throw Failure(std::string("another tool holds CUPTI") + (is_named ? std::string(" (") + holder + ")" : "") + ": " +
                   describe(result) +
                   ". Run without nsys, ncu, cuda-gdb or compute-sanitizer. torch.profiler keeps CUPTI once it has "
                   "run, unless TEARDOWN_CUPTI=1 is set.");
@@ -221,7 +232,9 @@ void Session::end() {
   window.end();
   if (writer_.joinable()) {
     for (const auto& feature : features_) never_throw([&] { feature->stop(); });
-    CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    // Other threads may be in the middle of a launch, with a kernel still to run and a buffer that no flush can take.
+    flush_until_all_are_back(0);
+    flush_until_all_are_back(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     count_dropped();
     if (const size_t kept = Buffers::instance().lent()) spool.log(event("buffers_kept").number("count", kept));
     Buffers::instance().close();

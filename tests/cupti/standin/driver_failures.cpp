@@ -27,6 +27,16 @@ EXPORT void standin_refused_launch() { call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKern
 EXPORT void standin_captured_launch() { call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUDA_SUCCESS, nullptr, true); }
 EXPORT void standin_conditional_node() { tell_of_node(CU_GRAPH_NODE_TYPE_CONDITIONAL); }
 
+// A launch whose kernel is put down to the one before it.
+EXPORT void standin_launch_with_stuck_id() {
+  CUpti_ActivityKernel9 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
+  record.name = "stuck";
+  record.correlationId = standin_next_correlation() - 1;
+  call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUDA_SUCCESS);
+  record.start = record.end = now();
+  standin_tracer()->work(&record, sizeof record, 0);
+}
+
 EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   const cuGraphInstantiateWithFlags_params parameters{executable, graph, flags};
   return call(CUPTI_DRIVER_TRACE_CBID_cuGraphInstantiateWithFlags, CUDA_SUCCESS, &parameters), CUDA_SUCCESS;
