@@ -104,7 +104,7 @@ def test_counts_and_durations_agree_with_torch_profiler(python, tmp_path):
             torch.cuda.synchronize()
         theirs.export_chrome_trace("{tmp_path}/theirs.json")
         try:
-            with gpuprof.profile() as again:
+            with gpuprof.profile(strict=True) as again:
                 step()
             assert not again.result.losses, again.result.losses
             assert 10 * len(again.result.kernels) == len(capture.result.kernels)
