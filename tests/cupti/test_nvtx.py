@@ -149,3 +149,23 @@ def test_our_ranges_reach_another_tool_and_leave_its_stack_while_their_task_wait
         """
     done = machine.python(program, GPUPROF_FORWARD="nvtx", NVTX_INJECTION64_PATH=str(tool))
     assert ", ".join(done.stdout.splitlines()) == "push a, pop, push b, pop, push a, mark a, pop, push b, mark b, pop"
+
+
+def test_a_range_that_ends_with_a_payload_as_nccls_do_is_closed(machine, tmp_path):
+    source = """
+        #include <nvtx3/nvToolsExtPayload.h>
+        void initialise(void) {
+          nvtxDomainHandle_t domain = nvtxDomainCreateA("NCCL");
+          nvtxEventAttributes_t named = {NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE};
+          named.messageType = NVTX_MESSAGE_TYPE_ASCII, named.message.ascii = "ncclCommInitRank";
+          nvtxDomainRangePushEx(domain, &named);
+          nvtxRangePushPayload(domain, 0, 0), nvtxRangePopPayload(domain, 0, 0);
+          nvtxRangeEndPayload(0, nvtxRangeStartA("started"), 0, 0);
+          nvtxRangePopPayload(domain, 0, 0);
+        }
+        """
+    build = ["g++", "-xc", "-", "-shared", "-fPIC", f"-I{NVTX.parents[1] / 'include'}", "-o", tmp_path / "library.so"]
+    subprocess.run(build, input=source, text=True, check=True)
+    profile = machine.record("import ctypes; use(); ctypes.CDLL('./library.so').initialise(); launch()")
+    assert parents(profile) == {"ncclCommInitRank": "", "payload": "ncclCommInitRank", "started": "ncclCommInitRank"}
+    assert profile.ranges["duration_ns"].notna().all() and profile.kernels["range_id"].isna().all()

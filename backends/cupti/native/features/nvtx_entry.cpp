@@ -33,6 +33,17 @@ struct Callbacks {
   int (*module_table)(int module, Function*** slots, unsigned* last_id);
 };
 
+struct Extension {
+  uint16_t version, size, module, compatibility;
+  size_t segment_count;
+  struct Segment {
+    size_t id, slot_count;
+    Function* slots;
+  }* segments;
+};
+
+constexpr uint16_t kPayloadExtension = 2;
+enum PayloadSlot { kPushPayload = 3, kPopPayload = 4, kEndPayload = 6 };
 constexpr uint32_t kCallbacksTable = 1;
 constexpr int kCoreModule = 1, kDomainsModule = 5;
 constexpr int32_t kWideMessage = 2;
@@ -150,6 +161,24 @@ bool attach(const Callbacks& callbacks) {
        kPlain<&name_category_in<wchar_t>>});
 }
 
+int push_payload(Domain domain, const void*, size_t) {
+  return guarded([&] { return push({"payload", domain}); });
+}
+
+int pop_payload(Domain domain, const void*, size_t) { return pop_in(domain); }
+
+void end_payload(Domain domain, uint64_t id, const void*, size_t) { end_in(domain, id); }
+
+// Payloads are not read. But NCCL ends plain ranges with these functions, and those would stay open for ever.
+void attach(const Extension& extension) {
+  if (extension.module != kPayloadExtension || !extension.segment_count) return;
+  if (extension.segments->slot_count <= kEndPayload) return;
+  Function* slots = extension.segments->slots;
+  slots[kPushPayload] = kScoped<&push_payload>;
+  slots[kPopPayload] = kScoped<&pop_payload>;
+  slots[kEndPayload] = kScoped<&end_payload>;
+}
+
 }  // namespace
 }  // namespace gpuprof::nvtx
 
@@ -158,4 +187,11 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtx2(c
   using namespace gpuprof::nvtx;
   const auto* callbacks = static_cast<const Callbacks*>(export_table(kCallbacksTable));
   return callbacks && callbacks->size >= sizeof(Callbacks) && attach(*callbacks);
+}
+
+extern "C" __attribute__((visibility("default"))) int InitializeInjectionNvtxExtension(const void* module) {
+  using namespace gpuprof::nvtx;
+  const auto* extension = static_cast<const Extension*>(module);
+  if (extension && extension->size >= sizeof(Extension)) attach(*extension);
+  return 1;
 }
