@@ -86,14 +86,16 @@ def _collectives(baseline: Job, candidate: Job) -> pd.DataFrame:
     def side(job: Job, name: str) -> pd.DataFrame:
         rows = job.collectives[job.collectives["matched"] > 0]
         size = rows["size_bytes"].to_numpy(float, na_value=np.nan)
-        columns = {"transfer_ns": f"{name}_ns", "bus_bytes_per_second": f"{name}_bus_bytes_per_second"}
+        columns = {each: f"{name}_{each}" for each in ("size_bytes", "bus_bytes_per_second")} | {
+            "transfer_ns": f"{name}_ns"
+        }
         rows = rows.assign(size_class=np.where(np.isnan(size), -1, np.frexp(size)[1]))
         # Groups of different sizes may share a class. They pair up from the smallest.
         rows = rows.sort_values("group_size", kind="stable")
         rows["repeat"] = rows.groupby(["name", "size_class"]).cumcount()
-        return rows.set_index(["name", "size_class", "repeat"])[["size_bytes", *columns]].rename(columns=columns)
+        return rows.set_index(["name", "size_class", "repeat"])[list(columns)].rename(columns=columns)
 
-    both = side(baseline, "baseline").join(side(candidate, "candidate"), how="outer", rsuffix="_candidate")
-    both["size_bytes"] = both["size_bytes"].fillna(both.pop("size_bytes_candidate"))
+    both = side(baseline, "baseline").join(side(candidate, "candidate"), how="outer")
+    both.insert(0, "size_bytes", both.pop("baseline_size_bytes").fillna(both.pop("candidate_size_bytes")))
     both["delta_ns"] = both["candidate_ns"] - both["baseline_ns"]
     return both.sort_index().droplevel(["size_class", "repeat"]).reset_index()

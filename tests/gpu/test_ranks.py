@@ -79,3 +79,5 @@ def test_nccl_calls_are_described_as_torch_profiler_describes_them(tmp_path):
     )
     assert first == second
     assert {"name": "all-reduce", "group_size": 1, "size_bytes": 2000, "calls": 3} in first
+    assert {"name": "send/recv", "group_size": 1, "size_bytes": 4000, "calls": 1} in first
+    assert ours.ranges["duration_ns"].notna().all()

@@ -62,7 +62,7 @@ class Simulation:
         self._meet(sides, transfer, range(self.ranks), "0", elements, elements, self.random.randrange(99))
 
     def run(self, steps, body):
-        for self.step in range(steps):  # noqa: B020
+        for self.step in range(steps):
             began = list(self.now)
             body(self)
             for rank in range(self.ranks):
@@ -94,8 +94,13 @@ class Simulation:
         for rank, own in sides.items():
             said = {
                 **own,
-                **{"In msg nelems": elements, "Out msg nelems": output, "dtype": "Float", "Seq": sequence},
-                **{"Group size": len(group), "Process Group Name": name, "Process Group Ranks": str(list(group))},
+                "In msg nelems": elements,
+                "Out msg nelems": output,
+                "dtype": "Float",
+                "Seq": sequence,
+                "Group size": len(group),
+                "Process Group Name": name,
+                "Process Group Ranks": str(list(group)),
             }
             self.waited[rank] += (waiting := last - self.now[rank])
             self._launch(rank, "record_param_comms", KERNELS[own["Collective name"]], waiting + transfer, said)

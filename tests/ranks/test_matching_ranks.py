@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuprof.analysis.ranks import RANKS, members
+from gpuprof.analysis.nesting import link_ranges
+from gpuprof.analysis.ranks import RANKS, job_of, members
 from gpuprof.analysis.ranks.job import compared
 from gpuprof.analysis.ranks.matching import match
 from gpuprof.analysis.reduction import folded
 from gpuprof.api.loading import load_recording
+from gpuprof.store.assembly import assemble
+from gpuprof.store.items import Batch
 
 SOURCES = ("numbered", "described", "stepped", "bare")
 LATE = {"gpu": lambda rank, step: 3000 * (rank == 1)}
@@ -127,3 +130,71 @@ def test_one_real_rank_has_sizes_and_no_split(samples, analysed, name, ranks, si
     (row,) = table[(table["size_bytes"] == size).fillna(False)].to_dict("records")
     assert row["name"] == "all-reduce"
     assert row["bus_bytes_per_second"] == pytest.approx(2 * (ranks - 1) / ranks * size * 1e9 / row["mean_ns"])
+
+
+def made_up(*processes):
+    """Each process is its row of `processes`, and its other tables."""
+    batches = [
+        Batch(table, rows, f"p{number}") for number, each in enumerate(processes) for table, rows in each.items()
+    ]
+    recording = assemble(batches, "a test")
+    return job_of(recording.with_parts(map(link_ranges, recording.parts)))
+
+
+def communicating(rank, start=0, waiting=0, **place):
+    ends = [start + end for end in (10**6, 3 * 10**6, 8 * 10**6)]
+    times = {"start_ns": [end - 10**5 - waiting for end in ends], "duration_ns": [10**5 + waiting] * 3}
+    kernels = {"raw_name": "ncclDevKernel_Generic", "correlation_id": [1, 2, 3], **times}
+    return {"processes": [{"rank": rank, "origin_ns": 0, **place}], "kernels": kernels}
+
+
+def test_an_rccl_call_or_an_nvtx_range_names_a_generic_kernel():
+    launches = [
+        {"name": "hipLaunchKernel", "correlation_id": n, "thread": 1, "start_ns": 100 * n, "duration_ns": 5}
+        for n in (1, 2, 3)
+    ]
+    calls = [
+        *launches,
+        {"name": "ncclReduceScatter", "correlation_id": 9, "thread": 1, "start_ns": 90, "duration_ns": 20},
+    ]
+    ranges = [{"kind": "user", "name": "ncclBroadcast", "thread": 1, "start_ns": 190, "duration_ns": 20}]
+    job = made_up(communicating(0) | {"calls": calls, "ranges": ranges})
+    assert list(job.collectives["name"]) == ["broadcast", "reduce-scatter", "unknown"]
+
+
+def test_which_of_a_ranks_processes_stand_for_it():
+    helper = {"processes": [{"rank": 1}], "kernels": [{"raw_name": "decode", "start_ns": 0, "duration_ns": 10**9}]}
+    launcher = {"processes": [{"pid": 1}], "kernels": helper["kernels"]}
+    earlier = communicating(0, restart=0), communicating(1, restart=0)
+    job = made_up(launcher, *earlier, communicating(0, waiting=5000, restart=1), helper, communicating(1, restart=1))
+    assert job.ranks[["process", "waiting_ns"]].to_numpy().tolist() == [["p3", 15000], ["p5", 0]]
+    assert any("2 processes from before a restart" in note for note in job.notes)
+
+    spawned = made_up(communicating(0), communicating(0, waiting=5000))
+    assert spawned.ranks[["name", "waiting_ns"]].to_numpy().tolist() == [["process p0", 0], ["process p1", 15000]]
+
+
+def test_batched_sends_and_receives_describe_the_one_kernel_that_does_them():
+    def stage(rank, waiting):
+        names = ["record_param_comms", "record_param_comms", "nccl:coalesced"] * 3
+        ranges = {"range_id": range(9), "kind": "op", "name": names, "start_ns": range(9), "duration_ns": 0}
+        calls = [
+            {
+                "range_id": 3 * batch + place,
+                "operation": name,
+                "input_bytes": 500,
+                "process_group": "0",
+                "peer": 1 - rank,
+            }
+            for batch in range(3)
+            for place, name in enumerate(("send", "recv"))
+        ]
+        process = communicating(rank, waiting=waiting)
+        return process | {
+            "kernels": process["kernels"] | {"range_id": [2, 5, 8]},
+            "ranges": ranges,
+            "collectives": calls,
+        }
+
+    (row,) = made_up(stage(0, 0), stage(1, 4000)).collectives.to_dict("records")
+    assert (row["name"], row["size_bytes"], row["matched"], row["waiting_ns"]) == ("send/recv", 1000, 3, 2000)

@@ -6,6 +6,7 @@ differ by one amount, which drifts only slowly. That amount is found here, and n
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -151,7 +152,17 @@ class _Alignment:
 
     def _searched(self) -> tuple[_Clock | None, float]:
         """The clock under which the ends coincide clearly better than under any other, and how well."""
-        tried = sorted(map(self._refined, self._guesses()), key=lambda each: -each[0])
+        tried: list[tuple[float, _Clock, Pairs]] = []
+        found: tuple[_Clock | None, float] = None, 0
+        last = max(len(self._ours) - _PROBES, 0)
+        for first in dict.fromkeys((last // 2, 0, last)):
+            tried = sorted([*tried, *map(self._refined, self._guesses(first))], key=lambda each: -each[0])
+            found = self._clear_winner(tried)
+            if found[1] > len(self._ours) / 2:
+                break
+        return found
+
+    def _clear_winner(self, tried: list[tuple[float, _Clock, Pairs]]) -> tuple[_Clock | None, float]:
         if not tried or len(tried[0][2].ours) < _LEAST_PAIRS:
             return None, 0
         closeness, clock, pairs = tried[0]
@@ -170,22 +181,18 @@ class _Alignment:
             pairs = self._nearest(clock)
         return self._closeness(pairs, clock), clock, pairs
 
-    def _guesses(self) -> list[_Clock]:
-        """A few neighbours of ours, from the start, middle and end, each vote for every partner they could have."""
-        guesses = []
-        last = max(len(self._ours) - _PROBES, 0)
-        for first in dict.fromkeys((0, last // 2, last)):
-            probes = np.arange(first, min(first + _PROBES, len(self._ours)))[:, None]
-            could_be = self._alike(np.arange(len(self._theirs)), probes)
-            offsets = np.sort((self._theirs.end - self._ours.end[probes])[could_be])
-            votes = np.searchsorted(offsets, offsets + 4 * self._close, "right") - np.arange(len(offsets))
-            for _ in range(_GUESSES):
-                if not votes.any():
-                    break
-                best = int(votes.argmax())
-                guesses.append(_Clock(offsets[best + votes[best] // 2]))
-                votes[np.abs(offsets - offsets[best]) <= 8 * self._close] = 0
-        return guesses
+    def _guesses(self, first: int) -> Iterator[_Clock]:
+        """A few neighbours of ours, from this one on, each vote for every partner that they could have."""
+        probes = np.arange(first, min(first + _PROBES, len(self._ours)))[:, None]
+        could_be = self._alike(np.arange(len(self._theirs)), probes)
+        offsets = np.sort((self._theirs.end - self._ours.end[probes])[could_be])
+        votes = np.searchsorted(offsets, offsets + 4 * self._close, "right") - np.arange(len(offsets))
+        for _ in range(_GUESSES):
+            if not votes.any():
+                return
+            best = int(votes.argmax())
+            yield _Clock(offsets[best + votes[best] // 2])
+            votes[np.abs(offsets - offsets[best]) <= 8 * self._close] = 0
 
     def _nearest(self, clock: _Clock) -> Pairs:
         """Pairs in which each is the other's nearest."""

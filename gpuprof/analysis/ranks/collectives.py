@@ -20,7 +20,7 @@ from gpuprof.store.recording import Part
 Columns = dict[str, Integers]
 
 _STATED = ("stream", "correlation_id", "collective", "message_bytes", "group_size")
-_RECEIVING = re.compile("^recv")
+_BATCH = re.compile(r"^\w+:coalesced$")
 _DEEPEST = 1000
 _GATHERING = [CODES["all-gather"], CODES["gather"], CODES["scatter"]]
 _LARGEST_BYTES = 1 << 62
@@ -33,8 +33,9 @@ class Channel(NamedTuple):
     group: str | None
     first_rank: int
     group_size: int
-    sender: int
-    receiver: int
+    lower_peer: int
+    higher_peer: int
+    """The two ranks of a send and its receive. Both directions share one queue."""
     is_on_host: bool
 
 
@@ -51,13 +52,15 @@ def collectives_in(part: Part, launches: Launches, rank: int | None) -> tuple[Co
     if not (pieces := [piece for piece in (on_gpu, _on_host(launches.tree)) if piece]):
         return {}, []
     rows = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    own, has_peer = NONE if rank is None else rank, rows["peer"] != NONE
-    sender = np.where(has_peer & (rows["is_receiving"] != 1), own, rows["peer"])
-    receiver = np.where(has_peer & (rows["is_receiving"] == 1), own, rows["peer"])
-    keys = np.column_stack([*(rows[name] for name in _GROUP), sender, receiver, rows["is_on_host"]])
+    own = np.where(rows["peer"] == NONE, NONE, NONE if rank is None else rank)
+    peers = np.minimum(own, rows["peer"]), np.maximum(own, rows["peer"])
+    keys = np.column_stack([*(rows[name] for name in _GROUP), *peers, rows["is_on_host"]])
     distinct, channel = np.unique(keys, axis=0, return_inverse=True)
     rows["channel"], order = channel.ravel(), np.argsort(rows["end"], kind="stable")
-    channels = [Channel([*groups, None][key[0]], *key[1:5], is_on_host=key[5] == 1) for key in distinct.tolist()]
+    channels = [
+        Channel([*groups, None][group], first, size, lower, higher, on_host == 1)
+        for group, first, size, lower, higher, on_host in distinct.tolist()
+    ]
     return {name: column[order] for name, column in rows.items()}, channels
 
 
@@ -73,11 +76,13 @@ def _on_gpu(part: Part, launches: Launches) -> tuple[Columns, list[str]]:
         return {}, []
     kernels, described = kernels.iloc[at], part.frame("collectives")
     stated = to_frame(part.table("kernels", _STATED).take(at))
-    groups = described["process_group"].astype("category").cat
     origin = tree.origin_of(kernels)
     of_range = positions_in(described["range_id"], tree.ranges["captured_id"].fillna(tree.ranges["range_id"]))
     describer = _around(tree, origin, of_range != NONE)[0]
     row = _first_known(take(of_range, describer), positions_in(described["correlation_id"], stated["correlation_id"]))
+
+    described, row = _with_batches(tree, origin, of_range, described, row)
+    groups = described["process_group"].astype("category").cat
 
     def said(column: str) -> Integers:
         return take(integers(described[column]), row)
@@ -100,7 +105,6 @@ def _on_gpu(part: Part, launches: Launches) -> tuple[Columns, list[str]]:
     )
     # A replay repeats the number that was captured, and each rank counts its own sends and receives.
     is_numbered = ~kernels["is_replayed"].to_numpy() & (operation != CODES["send/recv"])
-    is_receiving = matches(described["operation"].astype("category"), _RECEIVING).astype(np.int64)
     duration = kernels["duration"].to_numpy()
     rows = {
         "device": kernels["device"].to_numpy(),
@@ -108,7 +112,6 @@ def _on_gpu(part: Part, launches: Launches) -> tuple[Columns, list[str]]:
         "first_rank": said("first_rank"),
         "group_size": group_size,
         "peer": said("peer"),
-        "is_receiving": take(is_receiving, row),
         "is_on_host": np.zeros(len(at), np.int64),
         "operation": operation,
         "size": size,
@@ -119,6 +122,33 @@ def _on_gpu(part: Part, launches: Launches) -> tuple[Columns, list[str]]:
     }
     _add_groups_of_streams(rows, integers(stated["stream"]))
     return _once_each(rows, describer), groups.categories.tolist()
+
+
+def _with_batches(
+    tree: RangeTree, origin: Integers, of_range: Integers, described: pd.DataFrame, row: Integers
+) -> tuple[pd.DataFrame, Integers]:
+    """Calls that are batched launch nothing. One kernel does them all, in a range of its own that follows them.
+
+    Each such range gets a further row of `described`, with the calls' total size, and their peer if they share one.
+    """
+    is_batch = matches(tree.ranges["name"], _BATCH)
+    batch = np.where(row == NONE, _around(tree, origin, is_batch)[0], NONE)
+    if (batch == NONE).all():
+        return described, row
+    start = integers(tree.ranges["start_ns"])
+    calls = np.flatnonzero((of_range != NONE) & (start != NONE) & ~np.isin(of_range, row))
+    # A call is in the batch that follows it, unless one that has its own kernel comes in between.
+    marks = np.flatnonzero((is_batch | ((of_range != NONE) & np.isin(of_range, row))) & (start != NONE))
+    marks = marks[np.argsort(start[marks], kind="stable")]
+    following = np.append(marks, NONE)[np.searchsorted(start[marks], start[calls])]
+    is_point_to_point = operation_codes(described["operation"])[of_range[calls]] == CODES["send/recv"]
+    is_batched = np.isin(following, batch[batch != NONE]) & is_point_to_point
+    by_batch = described.iloc[of_range[calls[is_batched]]].groupby(following[is_batched])
+    batches = by_batch.last()
+    batches[["input_bytes", "output_bytes"]] = by_batch[["input_bytes", "output_bytes"]].sum(min_count=1)
+    batches["peer"] = batches["peer"].where(by_batch["peer"].nunique(dropna=False) == 1)
+    found = batches.index.get_indexer(batch)
+    return pd.concat([described, batches], ignore_index=True), np.where(found == NONE, row, len(described) + found)
 
 
 def asked_at(work: pd.DataFrame) -> Integers:
@@ -135,7 +165,7 @@ def _on_host(tree: RangeTree) -> Columns:
     start, duration = integers(ranges["start_ns"]), integers(ranges["duration_ns"])
     operation = operation_codes(ranges["name"])
     return {
-        **dict.fromkeys(("device", *_GROUP, "peer", "is_receiving", "sequence"), np.full(len(ranges), NONE)),
+        **dict.fromkeys(("device", *_GROUP, "peer", "sequence"), np.full(len(ranges), NONE)),
         "is_on_host": np.ones(len(ranges), np.int64),
         "operation": operation,
         "size": np.where(np.isin(operation, _GATHERING), NONE, _largest_tensors(ranges)),

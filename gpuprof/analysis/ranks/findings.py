@@ -36,10 +36,10 @@ def job_findings(job: Job) -> Iterator[Finding]:
 def _crowd(job: Job, late: pd.DataFrame) -> Finding:
     hosts = late["host"].dropna().unique().tolist()
     where = f", all on {hosts[0]}" if len(hosts) == 1 and job.ranks["host"].nunique() > 1 else ""
+    amounts = " to ".join(dict.fromkeys(duration(time) for time in (late["late_ns"].min(), late["late_ns"].max())))
     return Finding(
         f"{len(late):,} of {len(job.ranks):,} ranks are stragglers{where}.",
-        f"Latest first: {listed(late['name'])}. They are behind by {duration(late['late_ns'].min())} to "
-        f"{duration(late['late_ns'].max())} {job.per}.",
+        f"Latest first: {listed(late['name'])}. They are behind by {amounts} {job.per}.",
         "straggler",
     )
 
@@ -104,5 +104,5 @@ def _waiting(job: Job, has_straggler: bool) -> Iterator[Finding]:
         if not has_straggler:
             yield Finding(f"{ranks} keep pace with each other: none is a straggler.", evidence, "balanced")
         return
-    sentence = f"{ranks} spend {percent(waiting.mean(), both)} of their time in collectives waiting for each other"
+    sentence = f"{ranks} wait for each other for {percent(waiting.mean(), both)} of the time that collectives take"
     yield Finding(sentence + ("." if has_straggler else ", and take turns at being late."), evidence, "waiting")

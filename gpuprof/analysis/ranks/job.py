@@ -60,13 +60,14 @@ def _chosen(found: Sequence[Member]) -> tuple[list[Member], list[Member]]:
     passed_over: list[Member] = []
     for rank in sorted(processes):
         main, *others = sorted(processes[rank].values(), key=_standing, reverse=True)
-        members += main
+        together = list(main)
         for other in (each for each in others if any(member.collective_count for member in each)):
             # A program may start its own workers under a launcher, and they all inherit its rank.
             if _ran_together(main[0], other[0]):
-                members += other
+                together += other
             else:
                 passed_over.append(other[0])
+        members += sorted(together, key=lambda member: member.process)
     return members, passed_over
 
 
@@ -117,6 +118,8 @@ def _about_members(job: Job, members: Sequence[Member], passed_over: Sequence[Me
             f"Only {present:,} of the job's {job.world_size:,} ranks are here. Waiting for the others counts as "
             "transfer, and the straggler may be among them."
         )
+    if members[0].is_partial:
+        yield "Ranks are compared by the work that the filters keep, and time on the host is unknown."
     if passed_over:
         yield (
             f"{counted(len(passed_over), 'process')} from before a restart, or from an earlier recording of the same "
@@ -161,6 +164,11 @@ def _about_matching(job: Job, members: Sequence[Member], meetings: Meetings) -> 
         )
     if partial := int(((meetings.ranks > 1) & (meetings.ranks < meetings.expected)).sum()):
         yield f"{counted(partial, 'collective')} matched on only some ranks; waiting for the rest counts as transfer."
+    if crowded := int(((meetings.ranks > meetings.group_size) & (meetings.group_size > 0)).sum()):
+        yield (
+            f"{counted(crowded, 'collective')} matched on more ranks than the group has: the recordings may be of "
+            "different jobs, or of groups that share a name."
+        )
     if unconfirmed := meetings.matching.unconfirmed:
         yield (
             f"{counted(unconfirmed, 'pair')} of collectives matched by order alone: their ends do not confirm it, "

@@ -11,6 +11,7 @@ from gpuprof.analysis.nesting import NONE, Integers
 from gpuprof.analysis.ranks.alignment import Series, aligned, combined
 from gpuprof.analysis.ranks.collectives import Channel
 from gpuprof.analysis.ranks.members import Member
+from gpuprof.analysis.ranks.operations import CODES
 
 _Places = list[tuple[int, NDArray[np.int32]]]
 """Members, each with some of its rows."""
@@ -98,6 +99,10 @@ def _by_alignment(matching: Matching, members: Sequence[Member], places: _Places
             continue
         own = matching.numbers[number]
         pairs = aligned(reference, series(number, rows))
+        if not pairs.is_confirmed and channel.higher_peer == NONE and len(places) > 2:
+            # Among several ranks, order says nothing about who sent to whom.
+            is_shared = members[number].collectives["operation"][rows[pairs.ours]] != CODES["send/recv"]
+            pairs = pairs._replace(theirs=pairs.theirs[is_shared], ours=pairs.ours[is_shared])
         own[rows[pairs.ours]] = shared[pairs.theirs]
         matching.unconfirmed += 0 if pairs.is_confirmed else len(pairs.ours)
         if not len(rows := rows[own[rows] == NONE]):

@@ -69,6 +69,7 @@ class Member:
     collectives: Rows
     collective_count: int
     """Those beyond `collectives` did not fit."""
+    is_partial: bool = False
 
 
 def _digest(process: Process) -> list[Member]:
@@ -146,6 +147,7 @@ def _member(process: Process, line: Timeline, rows: Columns, channels: list[Chan
         channels=channels,
         collectives=packed,
         collective_count=len(packed),
+        is_partial=process.is_partial,
     )
 
 

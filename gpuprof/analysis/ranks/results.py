@@ -61,6 +61,10 @@ class Job:
         return "a step" if self.is_per_step else "in all"
 
     def typical(self, column: str) -> float:
-        """The median over the ranks; NaN if none has a figure."""
-        values = self.ranks[column].dropna().to_numpy(float)
-        return float(np.median(values)) if len(values) else np.nan
+        return median(self.ranks[column], "lower")
+
+
+def median(values: pd.Series, side: str) -> float:
+    """NaN if none is known. Of two ranks the typical one is not the late one, so `side` is `lower` or `higher`."""
+    known = np.sort(values.dropna().to_numpy(float))
+    return float(known[(len(known) - (side == "lower")) // 2]) if len(known) else np.nan

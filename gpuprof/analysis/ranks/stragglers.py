@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.ranks.members import Member
-from gpuprof.analysis.ranks.results import Straggler
+from gpuprof.analysis.ranks.results import Straggler, median
 from gpuprof.analysis.ranks.spread import Spread
 from gpuprof.analysis.ranks.waiting import Waits, with_whole_numbers
 
@@ -21,7 +21,7 @@ _MOST_EXPLAINED, _MOST_CAUSES = 4, 3
 def scales_of(members: Sequence[Member], is_per_step: bool) -> np.ndarray:
     """What makes each member's sums comparable with the others'."""
     if is_per_step:
-        return 1 / np.array([max(member.steps, 1) for member in members])
+        return np.array([1 / max(member.steps, 1) for member in members])
     if not covers_other_windows(members):
         return np.ones(len(members))
     times = np.array([member.time_ns for member in members])
@@ -45,14 +45,14 @@ def rank_table(
     matched = column("matched", waits).where(lambda count: count > 0)
     wait_scales = (1 / column("steps", waits) if is_per_step else pd.Series(scales)).where(matched.notna())
     waiting = column("waiting_ns", waits) * wait_scales
-    typical_time = _median(time, "lower")
+    typical_time = median(time, "lower")
     if matched.notna().any():
         # The first figure alone misleads where windows differ, and the second counts one delay in each group.
-        sooner = _median(waiting, "higher") - waiting
+        sooner = median(waiting, "higher") - waiting
         late = np.minimum(sooner, [np.nansum(each.lateness_ns) for each in waits] * wait_scales).clip(lower=0)
         is_straggler = late >= LATE_SHARE * typical_time
     else:
-        late = np.fmax(busy - _median(busy, "lower"), time - typical_time if is_per_step else np.nan).clip(lower=0)
+        late = np.fmax(busy - median(busy, "lower"), time - typical_time if is_per_step else np.nan).clip(lower=0)
         late = late.where(time.notna() & (len(members) > 1))
         is_straggler = late >= _LONGER_SHARE * typical_time
     out_of = pd.Series([np.count_nonzero(~np.isnan(each.lateness_ns)) for each in waits]).where(matched.notna())
@@ -74,7 +74,7 @@ def rank_table(
             "time_ns": time,
             "busy_ns": busy,
             "communication_ns": communication,
-            "idle_ns": (time - busy - communication).clip(lower=0),
+            "idle_ns": (time - busy - communication).clip(lower=0).mask(column("is_partial") > 0),
             "transfer_ns": column("transfer_ns", waits) * wait_scales,
             "waiting_ns": waiting,
             "late_ns": late,
@@ -91,7 +91,7 @@ def rank_table(
 
 def explained(ranks: pd.DataFrame, waits: Sequence[Waits], operators: Spread, host_ranges: Spread) -> list[Straggler]:
     late = ranks["late_ns"][ranks["straggler"].notna()].sort_values(ascending=False, kind="stable")
-    gpu, host = ((ranks[name] - _median(ranks[name], "lower")).fillna(0) for name in ("busy_ns", "idle_ns"))
+    gpu, host = ((ranks[name] - median(ranks[name], "lower")).fillna(0) for name in ("busy_ns", "idle_ns"))
     return [
         Straggler(
             row,
@@ -103,9 +103,3 @@ def explained(ranks: pd.DataFrame, waits: Sequence[Waits], operators: Spread, ho
         )
         for row in late.index[:_MOST_EXPLAINED].tolist()
     ]
-
-
-def _median(values: pd.Series, side: str) -> float:
-    """Of two ranks, the typical one is the one that is not late."""
-    known = np.sort(values.dropna().to_numpy(float))
-    return float(known[(len(known) - (side == "lower")) // 2]) if len(known) else np.nan

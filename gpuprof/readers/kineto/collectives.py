@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from gpuprof.readers.values import only_where, per_distinct
 
-NO_TRANSFERS = ("wait", "init")
+NO_TRANSFERS = ("wait", "init", "broadcastUniqueNCCLID")
 """Described like collectives, though they move nothing."""
 
 _INT32_MAX = (1 << 31) - 1

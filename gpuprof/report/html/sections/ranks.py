@@ -27,6 +27,8 @@ _MOST_BARS, _LATEST_BARS = 16, 6
 _MOST_CELLS, _MOST_COLUMNS = 4096, 64
 _MOST_STRIPS, _MOST_STRETCHES = 3, 200
 _MOST_SIZES = 12
+# A rank that is on time must differ from one that is missing.
+_PALEST = 0.06
 _PARTS = (
     ("compute", "GPU work", "busy_ns"),
     ("idle", "Host", "idle_ns"),
@@ -83,7 +85,7 @@ def _charts(job: Job, label: str, longest_ns: int) -> dict[str, object]:
 
 def _shown(ranks: pd.DataFrame) -> pd.DataFrame:
     """All of a few ranks. Of many, the latest, one in the middle and the one that waits longest."""
-    ranks = ranks[ranks["time_ns"].notna()]
+    ranks = ranks[ranks["idle_ns"].notna()]
     if len(ranks) <= _MOST_BARS:
         return ranks.assign(role="")
     ranks = ranks.sort_values(["late_ns", "waiting_ns"], ascending=[False, True], kind="stable")
@@ -123,7 +125,7 @@ def _map(job: Job) -> dict[str, object] | None:
         {
             "x": rank["cell"] % columns,
             "y": rank["cell"] // columns,
-            "heat": 0 if pd.isna(rank["late_ns"]) else rank["late_ns"] / hottest,
+            "heat": 0 if pd.isna(rank["late_ns"]) else max(rank["late_ns"] / hottest, _PALEST),
             "tip": f"{_named(rank)}: late by {show(rank['late_ns'], 'duration')}",
         }
         for rank in late.drop_duplicates("cell").sort_values("cell").to_dict("records")
