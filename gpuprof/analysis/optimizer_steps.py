@@ -16,6 +16,8 @@ _OPTIMIZER_PREFIX = "Optimizer.step#"
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 # A first step that takes this many times as long as the others holds start-up and warm-up.
 _WARM_UP_RATIO = 2
+_REGAINING_RATIO = 0.9
+_LEFT_OUT = ("", " The first is left out as warm-up.", " The first two are left out as warm-up.")
 _LEAST_LAUNCH_SHARE = 0.5
 
 
@@ -52,14 +54,21 @@ def _with_steps(part: Part) -> tuple[Part, Note] | None:
     if _launch_share(part, steps) < _LEAST_LAUNCH_SHARE:
         return None
     steps = Windows(steps.start[is_whole], steps.end[is_whole])
-    is_cold = bool(len(steps) > 1 and steps.lengths[0] > _WARM_UP_RATIO * np.median(steps.lengths[1:]))
-    steps = Windows(steps.start[int(is_cold) :], steps.end[int(is_cold) :])
+    cold = _warm_up_steps(steps.lengths)
+    steps = Windows(steps.start[cold:], steps.end[cold:])
     ids = int(ranges["range_id"].max()) + 1 + np.arange(len(steps))
     columns = {"process": part.process, "range_id": ids, "kind": "step", "name": "step", "category": "optimizer"}
     rows = to_table("ranges", columns | {"thread": thread, "start_ns": steps.start, "duration_ns": steps.lengths})
     joined = pa.concat_tables([conform("ranges", rows), part.table("ranges")], promote_options="default")
     message = "The program marks no steps, so each optimizer step ends one."
-    return part.with_tables(ranges=joined), Note(message + " The first is left out as warm-up." * is_cold)
+    return part.with_tables(ranges=joined), Note(message + _LEFT_OUT[cold])
+
+
+def _warm_up_steps(lengths: Integers) -> int:
+    if len(lengths) < 2 or lengths[0] <= _WARM_UP_RATIO * np.median(lengths[1:]):
+        return 0
+    # The GPU has caught up during a slow first step. The next is then short by the lead that the host regains.
+    return 2 if len(lengths) > 3 and lengths[1] < _REGAINING_RATIO * np.median(lengths[2:]) else 1
 
 
 def _spans(ranges: pd.DataFrame, thread: int) -> tuple[Integers, Integers]:

@@ -182,9 +182,9 @@ def test_other_threads_exceptions_and_open_scopes_lose_nothing(scenes):
 @needs_torch
 def test_optimizers_make_steps_that_nest_with_the_programs_ranges(scenes):
     ranges = ranges_of(scenes, "epochs")
-    # The first may be taken for warm-up.
-    assert list(ranges.query("kind == 'step'")["parent"]) in (["epoch"] * 6, ["epoch"] * 5)
-    assert list(ranges.query("name == 'batch'")["parent"])[1:] == ["step"] * 5
+    # The first two may be taken for warm-up.
+    assert list(ranges.query("kind == 'step'")["parent"]) in (["epoch"] * 6, ["epoch"] * 5, ["epoch"] * 4)
+    assert list(ranges.query("name == 'batch'")["parent"])[2:] == ["step"] * 4
     assert "optimizer" not in set(ranges_of(scenes, "marked")["category"].dropna())
 
 
