@@ -1,7 +1,6 @@
 """One process's collectives, with whatever its source says about each."""
 
 import json
-import re
 from math import prod
 from typing import NamedTuple
 
@@ -20,7 +19,6 @@ from gpuprof.store.recording import Part
 Columns = dict[str, Integers]
 
 _STATED = ("stream", "correlation_id", "collective", "message_bytes", "group_size")
-_BATCH = re.compile(r"^\w+:coalesced$")
 _DEEPEST = 1000
 _GATHERING = [CODES["all-gather"], CODES["gather"], CODES["scatter"]]
 _LARGEST_BYTES = 1 << 62
@@ -131,7 +129,7 @@ def _with_batches(
 
     Each such range gets a further row of `described`, with the calls' total size, and their peer if they share one.
     """
-    is_batch = matches(tree.ranges["name"], _BATCH)
+    is_batch = matches(tree.ranges["name"], pattern("collectives", "batches"))
     batch = np.where(row == NONE, _around(tree, origin, is_batch)[0], NONE)
     if (batch == NONE).all():
         return described, row
