@@ -40,7 +40,9 @@ def _origin_ns(part: Part) -> int | None:
 def _with_switches(part: Part, timer: Timer, opened: list[Stretch]) -> Part:
     stretches = np.array(list(_stretches(part, timer, opened)), np.int64).reshape(-1, 2)
     edges = np.column_stack(union(stretches[:, 0], stretches[:, 1])).ravel()
-    rows = [{"time_ns": time, "is_on": at % 2 == 0} for at, time in enumerate(edges.tolist()) if 0 < time < NEVER]
+    rows: list[dict[str, object]] = [
+        {"time_ns": time, "is_on": at % 2 == 0} for at, time in enumerate(edges.tolist()) if 0 < time < NEVER
+    ]
     rows.insert(0, {"time_ns": None, "is_on": 0 in edges[:1]})
     added = to_table("switches", [{"process": part.process, "switch": "timer", **row} for row in rows])
     joined = pa.concat_tables([part.table("switches"), conform("switches", added)], promote_options="default")

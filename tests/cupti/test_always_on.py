@@ -75,7 +75,7 @@ def test_a_signal_opens_a_window_in_every_process_and_reaches_none(machine, opti
     assert len(first) == windows and first[:, 1].tolist() == second[:, 1].tolist()
 
 
-def test_between_windows_cupti_is_asked_for_nothing(machine):
+def test_between_windows_a_launch_is_not_traced(machine):
     machine.python("""
         import ctypes
         use()
@@ -88,7 +88,7 @@ def test_between_windows_cupti_is_asked_for_nothing(machine):
             for name in "ab":
                 assert cost() == 0
                 wait_until(True)
-                assert cost() > 10
+                assert cost() > 1
                 with gpuprof.range(name):
                     launch(name)
                 wait_until(False)

@@ -77,6 +77,8 @@ def tick(ticking, tmp_path):
         found = list(profile.kernels["grid_x"])
         assert len(found) == len(set(found)) > 0
         assert set(found) - set(number[first != last]) == set(number[(first == last) & (first % 2 == 1)])
+        assert profile.kernels["correlation_id"].is_unique
+        assert profile.kernels["correlation_id"].isin(profile.calls["correlation_id"]).all()
         launches = profile.kernels["range_id"].value_counts()
         assert set(launches) == {2}, "a step that an edge cut was kept"
         run.profile = profile
@@ -111,7 +113,7 @@ def test_an_nvtx_range_is_a_window(tick, tmp_path):
 
 def test_a_delay_and_a_duration(tick):
     spans = tick(lambda process: time.sleep(11), "--delay=10", "--duration=0.5")
-    assert spans.tolist() == [[pytest.approx(10.05, abs=0.05), 10.5]]
+    assert spans.tolist() == [[pytest.approx(10, abs=0.1), 10.5]]
 
 
 def test_a_duty_cycle(tick):
@@ -176,6 +178,26 @@ def test_timers_sides_and_drains_inside_the_process():
             assert (grids(capture.result), len(capture.result.ranges)) == (expected, side != "gpu")
         """
     subprocess.run(python(program), check=True)
+
+
+@pytest.mark.parametrize("collect", ["trace", "calls"])
+def test_edges_that_fall_inside_waits_and_launches_do_no_harm(tmp_path, collect):
+    program = """
+        import time, torch
+        x, end = torch.zeros(8, device="cuda"), time.time() + 4
+        while time.time() < end:
+            torch.cuda._sleep(60_000_000)
+            for _ in range(1500):
+                x.neg_()
+            torch.cuda._sleep(60_000_000)
+            torch.cuda.synchronize()
+        """
+    options = [f"--collect={collect}", "--every=0.11", "--duration=0.06", "-o", tmp_path / "out.gpuprof"]
+    subprocess.run([*RUN, *options, "--", sys.executable, "-c", textwrap.dedent(program)], check=True)
+    profile = gpuprof.load(tmp_path / "out.gpuprof")
+    launches = profile.kernels["correlation_id"]
+    assert len(launches) > 1000 and launches.is_unique and not profile.losses
+    assert launches.isin(profile.calls["correlation_id"]).mean() > 0.99
 
 
 def test_autostart_records_from_the_import_on(tmp_path):

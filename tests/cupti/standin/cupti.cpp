@@ -220,9 +220,8 @@ EXPORT CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_Callb
 }
 #endif
 
-// What a launch still pays for: activity kinds, and callbacks on calls.
+// What a launch still pays for: activity kinds, and its callback.
 EXPORT size_t standin_tracing_cost() {
   LOCKED;
-  const auto is_call = [](auto each) { return each.first <= CUPTI_CB_DOMAIN_RUNTIME_API; };
-  return cupti.kinds.size() + std::count_if(cupti.watched.begin(), cupti.watched.end(), is_call);
+  return cupti.kinds.size() + cupti.watched.count({CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel});
 }

@@ -70,23 +70,25 @@ class LaunchCalls : public Calls {
         const char* name = name_of(domain, id);
         // A kernel's launch always reaches the driver, and watching it twice would add a fifth to the cost.
         if (!name || (domain == CUPTI_CB_DOMAIN_RUNTIME_API && std::strstr(name, "LaunchKernel"))) continue;
-        if (starts_or_awaits_work(name)) timed_.emplace_back(domain, id);
+        if (starts_or_awaits_work(name)) session_.time_call(domain, id, true);
+        if (std::strstr(name, "LaunchKernel")) launches_.push_back(id);
       }
     }
-    set_tracing(true);
   }
 
   void drain(bool) override { call_timer::collect(); }
 
+  // Only kernel launches lose their callbacks, which is nearly all of the cost. If a runtime call's is switched while
+  // a thread waits in it, CUPTI 13.0 gives all of that thread's later calls and kernels one correlation id.
   void set_tracing(bool on) override {
     call_timer::set_paused(!on);
-    for (const auto& [domain, id] : timed_) session_.time_call(domain, id, on);
+    for (const auto id : launches_) session_.time_call(CUPTI_CB_DOMAIN_DRIVER_API, id, on);
   }
 
   void stop() override { call_timer::stop(); }
 
  private:
-  std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> timed_;
+  std::vector<CUpti_CallbackId> launches_;
   std::vector<CallRow> rows_;
 };
 
