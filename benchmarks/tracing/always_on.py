@@ -1,15 +1,14 @@
 """What recording a tenth of the time costs the training step. Target: at most 1% of throughput, at 95% confidence.
 
-    python benchmarks/tracing/always_on.py [--workers 16] [--seconds 70] [--json FILE]
+    python benchmarks/tracing/always_on.py [--pairs 8] [--seconds 60] [--json FILE]
 
-Needs an NVIDIA GPU, PyTorch and SciPy. Two processes differ by more than the whole cost, so it is the sum of two
-parts, each measured within processes:
+Needs an NVIDIA GPU, PyTorch and SciPy. Two processes differ by more than the whole cost, and so do two moments. So
+workers go in pairs, which take single steps in turn, and one of each pair is never profiled. The cost has two parts:
 
-- Switched off. Workers take turns of a few steps. Halfway, every other one starts a capture, which records one
-  window and stays off. A worker's slowdown is counted against its own first half, and against the workers that were
-  never profiled, which takes out both the difference between processes and the machine's drift.
-- The windows. One worker trains without a break on a duty cycle. All time from just before a window until its records
-  are written is set against the quiet steps on either side, so switching, flushing and writing are paid for.
+- Switched off. Halfway, one of each pair starts a capture, which records one window and stays off. The cost is the
+  change in the ratio of the pair's times.
+- The windows. One pair goes on, with a duty cycle. All time from just before a window until its records are written is
+  set against the quiet time on either side, so switching, flushing and writing are paid for.
 
 Last, tiny launches on a quick cycle show whether switching holds the program up.
 """
@@ -29,7 +28,7 @@ EVERY, DURATION = 2.0, 0.2
 # The last records are flushed within 0.25 s of a window's end.
 BEFORE, AFTER = 0.06, 0.34
 QUICK_EVERY, QUICK_DURATION, EDGE = 0.2, 0.1, 0.015
-TURNS_SHARE, CYCLE_SHARE = 0.64, 0.34
+TURNS_SHARE = 0.64
 
 Estimate = tuple[float, float, float]
 """A mean, its standard error, and the degrees of freedom."""
@@ -48,44 +47,51 @@ class Worker:
         return json.loads(self.process.stdout.readline())
 
 
-def take_turns(workers: list[Worker], seconds: float) -> list[list[list[float]]]:
-    """Seconds for a step and for a launch, by round and worker. Profiled workers and controls alternate."""
+def take_turns(pairs: list[tuple[Worker, Worker]], seconds: float) -> list:
+    """Each turn's figures, by round, pair and worker. The profiled worker is listed first, and goes first by chance."""
     rounds, end = [], time.monotonic() + seconds
-    profiled, controls = list(range(0, len(workers), 2)), list(range(1, len(workers), 2))
     while time.monotonic() < end:
-        groups = [random.sample(group, len(group)) for group in random.sample([profiled, controls], 2)]
-        times = {at: workers[at].tell("turn").answer() for pair in zip(*groups, strict=True) for at in pair}
-        rounds.append([times[at] for at in range(len(workers))])
+        rounds.append([])
+        for pair in pairs:
+            figures = {worker: worker.tell("turn").answer() for worker in random.sample(pair, 2)}
+            rounds[-1].append([figures[worker] for worker in pair])
     return rounds
 
 
 def measure(count: int, seconds: float):
-    workers = [Worker() for _ in range(count)]
+    pairs = [(Worker(), Worker()) for _ in range(count)]
+    workers = [worker for pair in pairs for worker in pair]
     for worker in workers:
         worker.answer()
-    take_turns(workers, 0.01)
-    yield "before", take_turns(workers, seconds * TURNS_SHARE / 2)
+    take_turns(pairs, 0.5)
+    yield "before", take_turns(pairs, seconds * TURNS_SHARE / 2)
     for worker in [worker.tell("attach", at % 2 == 0) for at, worker in enumerate(workers)]:
         worker.answer()
-    yield "after", take_turns(workers, seconds * TURNS_SHARE / 2)
-    first, *others = workers
-    for worker in others:
+    take_turns(pairs, 0.5)
+    yield "after", take_turns(pairs, seconds * TURNS_SHARE / 2)
+    for worker in workers[2:]:
         worker.process.stdin.close()
-    for worker in others:
+    for worker in workers[2:]:
         worker.process.wait()
-    yield "cycle", first.tell("cycle", "step", EVERY, DURATION, seconds * CYCLE_SHARE).answer()
-    yield "quick", first.tell("cycle", "launch", QUICK_EVERY, QUICK_DURATION, 1.5).answer()
-    first.process.communicate()
+    profiled = workers[0]
+    profiled.tell("start", EVERY, DURATION).answer()
+    turns = take_turns(pairs[:1], seconds * (1 - TURNS_SHARE))
+    yield "cycle", [turns, profiled.tell("finish").answer()]
+    profiled.tell("start", QUICK_EVERY, QUICK_DURATION).answer()
+    launches = profiled.tell("launch_for", 1.5).answer()
+    yield "quick", [launches, profiled.tell("finish").answer()]
+    for worker in workers[:2]:
+        worker.process.communicate()
 
 
 def mean_of(values: np.ndarray) -> Estimate:
     return values.mean(), stats.sem(values), len(values) - 1
 
 
-def added(first: Estimate, second: Estimate, sign: int = 1) -> Estimate:
+def added(first: Estimate, second: Estimate) -> Estimate:
     """With Welch's degrees of freedom."""
     error = np.hypot(first[1], second[1])
-    return first[0] + sign * second[0], error, error**4 / sum(each[1] ** 4 / each[2] for each in (first, second))
+    return first[0] + second[0], error, error**4 / sum(each[1] ** 4 / each[2] for each in (first, second))
 
 
 def spelled(estimate: Estimate, scale: float, unit: str) -> str:
@@ -94,22 +100,23 @@ def spelled(estimate: Estimate, scale: float, unit: str) -> str:
 
 
 def cost_when_off(before: np.ndarray, after: np.ndarray) -> Estimate:
-    """As a share of the unprofiled time. Each worker is one observation."""
-    change = np.log(after.mean(axis=0) / before.mean(axis=0))
-    return added(mean_of(change[::2]), mean_of(change[1::2]), -1)
+    """As a share of the unprofiled time. Each pair is one observation."""
+    profiled, control = (after.mean(axis=0) / before.mean(axis=0)).T
+    return mean_of(profiled / control - 1)
 
 
-def cost_of_windows(times: np.ndarray) -> Estimate:
-    """The share of a cycle's steps that its window costs. Each cycle is one observation."""
-
-    def steps(since: np.ndarray, until: np.ndarray) -> np.ndarray:
-        return np.interp(until, times, np.arange(len(times))) - np.interp(since, times, np.arange(len(times)))
-
+def cost_of_windows(began: np.ndarray, profiled: np.ndarray, control: np.ndarray) -> Estimate:
+    """What windows add to the steps' time, as a share of it. Each whole cycle is one observation."""
     touched = BEFORE + DURATION + AFTER
     side = (EVERY - touched) / 2
-    since = np.arange(EVERY, times[-1] - EVERY + side + BEFORE, EVERY) - BEFORE
-    quiet_rate = (steps(since - side, since) + steps(since + touched, since + touched + side)) / (2 * side)
-    return mean_of((touched - steps(since, since + touched) / quiet_rate) / EVERY)
+    cycle, phase = np.divmod(began + BEFORE + side, EVERY)
+    is_touched = (phase >= side) & (phase < side + touched)
+    costs = []
+    for number in np.unique(cycle)[1:-1]:
+        whole, quiet = cycle == number, (cycle == number) & ~is_touched
+        expected = control[whole].sum() * profiled[quiet].sum() / control[quiet].sum()
+        costs.append(profiled[whole].sum() / expected - 1)
+    return mean_of(np.array(costs))
 
 
 def report_switching(times: np.ndarray) -> None:
@@ -123,29 +130,32 @@ def report_switching(times: np.ndarray) -> None:
 
 
 def report(found: dict) -> None:
-    before, after, times = np.array(found["before"]), np.array(found["after"]), np.array(found["cycle"]["times"])
-    step, launch = before.mean(axis=(0, 1))
-    off, off_launch = (cost_when_off(before[..., at], after[..., at]) for at in (0, 1))
-    windows = cost_of_windows(times)
-    total = added(off, windows)
-    print(f"{before.shape[1]} workers, 95% intervals; plain step {1e3 * step:.2f} ms, launch {1e6 * launch:.2f} µs")
+    before, after = np.array(found["before"]), np.array(found["after"])
+    _, step, launch = before.mean(axis=(0, 1, 2))
+    off, off_launch = (cost_when_off(before[..., at], after[..., at]) for at in (1, 2))
+    print(f"{before.shape[1]} pairs, 95% intervals. Unprofiled: step {1e3 * step:.2f} ms, launch {1e6 * launch:.2f} µs")
     print(f"switched off, per launch: {spelled(off_launch, 1e6 * launch, ' µs')}")
     print(f"switched off, per step:   {spelled(off, 1e6 * step, ' µs')}, {spelled(off, 100, '%')}")
-    print(f"{DURATION:g} s in every {EVERY:g} s:       {spelled(windows, 100, '%')} over {windows[2] + 1} cycles")
-    print(f"recorded {found['cycle']['kernels']:,} kernels; late for {found['cycle']['late']} windows")
+    turns, recorded = found["cycle"]
+    profiled, control = np.array(turns)[:, 0].transpose(1, 2, 0)
+    windows = cost_of_windows(profiled[0] - recorded["origin"], profiled[1], control[1])
+    print(f"{DURATION:g} s in every {EVERY:g} s: {spelled(windows, 100, '%')} over {windows[2] + 1} cycles; {recorded}")
+    total = added(off, windows)
     bound = total[0] + total[1] * stats.t.ppf(0.95, total[2])
     print(f"in all: {spelled(total, 100, '%')}; at most {100 * bound:.2f}%, one-sided (target 1%)")
-    report_switching(np.array(found["quick"]["times"]))
+    (first, *launches), recorded = found["quick"]
+    print(f"{QUICK_DURATION:g} s in every {QUICK_EVERY:g} s: {recorded}")
+    report_switching(np.array(launches) + (first - recorded["origin"]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--workers", type=int, default=16, help="an even number; each holds 2 GiB of GPU memory")
-    parser.add_argument("--seconds", type=float, default=70)
+    parser.add_argument("--pairs", type=int, default=8, help="each holds 4 GiB of GPU memory")
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--json", type=Path, help="keep every measurement in this file")
     arguments = parser.parse_args()
     found = {}
-    for name, values in measure(arguments.workers, arguments.seconds):
+    for name, values in measure(arguments.pairs, arguments.seconds):
         found[name] = values
         if arguments.json:
             arguments.json.write_text(json.dumps(found))

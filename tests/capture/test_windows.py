@@ -93,6 +93,11 @@ def test_a_window_that_never_opens_is_explained(options, cause):
         ("--delay=-1", "delay must be from 0"),
         ("--duration=nan", "duration must be from 0"),
         ("--duration=0", "would record nothing"),
+        ("--every=60", "needs a shorter duration"),
+        ("--every=1 --duration=1", "needs a shorter duration"),
+        ("--every=0 --duration=1", "at least 0.1 seconds"),
+        ("--on-signal=KILL", "one of USR1, USR2, RTMIN"),
+        ("--on-signal=USR1 --delay=5", "only a signal opens one"),
         ("--record=gpu", "would record nothing"),
         ("--forward=itt", "Choose from: nvtx, roctx"),
     ],
@@ -101,6 +106,26 @@ def test_senseless_options_are_refused_before_the_program_starts(cli, tmp_path, 
     outcome = cli("run", "--backend=host", "-o", tmp_path / "out", *flags.split(), "--", "touch", tmp_path / "ran")
     assert outcome.status == 2 and message in outcome.err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_signal_reaches_pythons_ranges_and_its_absence_is_explained(cli, tmp_path):
+    program = """
+import os, signal, time, gpuprof
+for is_recording in (True, False):
+    gpuprof.mark(str(gpuprof.is_recording()))
+    os.kill(os.getppid(), signal.SIGUSR2)
+    while gpuprof.is_recording() != is_recording:
+        time.sleep(0.01)
+    time.sleep(0.1)
+gpuprof.mark("after")
+"""
+    for name, command in (("sent", (sys.executable, "-c", program)), ("none", ("true",))):
+        assert cli("run", "--backend=host", "--on-signal=USR2", "-o", tmp_path / name, "--", *command).status == 0
+    assert marks(gpuprof.load(tmp_path / "sent")) == ["True"]
+    (loss,) = gpuprof.load(tmp_path / "none").losses
+    assert "got no SIGUSR2" in loss.message
+    with pytest.raises(gpuprof.Error, match="is for `gpuprof run`"):
+        gpuprof.profile("host", on_signal="USR2").start()
 
 
 @pytest.mark.parametrize("kind", ["plain", "large", "saved", "nested"])
