@@ -60,7 +60,7 @@ def split_evidence(split: TimeSplit) -> str:
     )
 
 
-def headline(split: TimeSplit | None, categories: pd.DataFrame, is_partial: bool) -> Finding:
+def headline(split: TimeSplit | None, categories: pd.DataFrame, is_partial: bool, is_held_up: bool = False) -> Finding:
     total = int(categories["total_ns"].sum())
     if is_partial:
         kept = f"The work that the filters keep adds up to {duration(total)}." if total else "The filters keep no work."
@@ -87,6 +87,8 @@ def headline(split: TimeSplit | None, categories: pd.DataFrame, is_partial: bool
             "step",
         )
     idle = f"{whole}, and the GPU is idle for {percent(split.idle_ns, split.total_ns)} of it"
+    if is_held_up:
+        return Finding(f"{idle}, while it was being measured.", evidence, "idle")
     if waits_for_host(split):
         return Finding(f"{idle}: the host sets the pace, not the GPU.", evidence, "host")
     return Finding(f"{idle}.", evidence, "idle")
@@ -153,6 +155,20 @@ def throttling(recording: Recording, subject: str = "The GPU") -> Iterator[Findi
         yield Finding(
             f"{subject} was throttled during the recording, so its times may be longer than usual.",
             f"Its clock was held back in {held:,} of {counted(readings, 'reading')}.",
+            "caveat",
+        )
+
+
+def is_held_up(recording: Recording) -> bool:
+    """Whether the times are from a run that read counters or sampled stalls."""
+    return recording.info.passes == 1 and not {"counters", "stalls"}.isdisjoint(recording.info.collect)
+
+
+def measuring(recording: Recording, subject: str = "The program") -> Iterator[Finding]:
+    if is_held_up(recording):
+        yield Finding(
+            f"{subject} ran with counters or stalls, which hold launches up, so idle time may be the profiler's.",
+            "Take idle and step times from a plain trace, or add --rerun.",
             "caveat",
         )
 

@@ -44,9 +44,10 @@ def overview(recording: Recording, *also: Reduction[Any]) -> Overview:
         operators=operators,
         kernels=kernels,
         roofline=roofline,
-        headline=findings.headline(main.split, categories, recording.is_partial),
+        headline=findings.headline(main.split, categories, recording.is_partial, findings.is_held_up(recording)),
         findings=(
             *findings.throttling(recording),
+            *findings.measuring(recording),
             *(job.alarms if (job := job_of(recording)) else ()),
             *findings.time_findings(main.split),
             *advice(operators, kernels, roofline, soc),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from gpuprof.analysis.findings import mostly_waits, throttling, waits_for_host
+from gpuprof.analysis.findings import measuring, mostly_waits, throttling, waits_for_host
 from gpuprof.analysis.results import Finding
 from gpuprof.analysis.wording import duration, percent, signed
 from gpuprof.comparison import caveats, row_findings
@@ -49,6 +49,7 @@ def findings(pair: Pair, work: Sequence[pd.DataFrame]) -> Iterator[Finding]:
     """`work` is each side's `group_work`, in the order of the rows."""
     for side in pair.sides:
         yield from throttling(side.recording, side.label)
+        yield from measuring(side.recording, side.label)
     if pair.verdict != NOT_TIMED:
         yield from caveats.running_ahead(pair)
         yield from caveats.unlike_work(pair)
