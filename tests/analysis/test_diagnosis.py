@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import gpuprof
 from gpuprof.analysis.diagnosis import diagnose
 from gpuprof.analysis.diagnosis.figures import kernel_figures
+from gpuprof.analysis.overview import overview
 from gpuprof.plugins import Batch, portable_reason
 from gpuprof.report.counters import kernel_roofline
 from gpuprof.report.html.panels import profile_panel
@@ -104,6 +106,29 @@ def test_with_nothing_near_a_peak_it_is_latency_or_the_occupancy_behind_it():
     found = verdicts(recorded({}, counters=idle_counters(10))).loc["k"]
     assert (found["verdict"], found["evidence"]) == ("low occupancy", "10% achieved, of a possible 100%")
     assert found["also"].startswith("latency")
+
+
+@pytest.mark.parametrize(
+    ("percents", "verdict"),
+    [
+        ({"lts__t_sectors": 59, "lts__t_tag_requests": 44}, "L2 bandwidth"),
+        ({"l1tex__throughput": 95, "lts__throughput": 3}, "L1 bandwidth"),
+        ({"sm__pipe_shared_cycles_active_realtime": 93}, "compute"),
+        ({"l1tex__throughput": 50, "lts__t_sectors": 33, "sm__pipe_alu_cycles_active": 48}, "latency"),
+    ],
+)
+def test_a_saturated_cache_or_unit_is_not_taken_for_latency(percents, verdict):
+    busy = [(0, f"{name}.avg.pct_of_peak_sustained_elapsed", value) for name, value in percents.items()]
+    assert verdicts(recorded({}, counters=idle_counters(90) + busy))["verdict"]["k"] == verdict
+
+
+def test_gaps_in_a_measured_run_are_not_blamed_on_the_host():
+    launches = [{"start_ns": start, "correlation_id": start} for start in (10**6, 10**8)]
+    calls = [{"name": "cuLaunchKernel", "duration_ns": 1, **launch} for launch in launches]
+    traced = recorded(*launches, calls=calls)
+    measured = overview(replace(traced, info=replace(traced.info, collect=("trace", "counters"))))
+    assert (overview(traced).headline.kind, measured.headline.kind) == ("host", "idle")
+    assert measured.findings[0].kind == "caveat"
 
 
 def test_few_bank_conflicts_in_absolute_terms_are_no_verdict():

@@ -82,6 +82,24 @@ def test_values_agree_with_nsight_compute(default_set, program, tmp_path):
     assert all(error <= 0.03 for error in errors.values())
 
 
+def test_kernels_that_saturate_a_cache_or_one_unit_are_told_apart(tmp_path):
+    execute("nvcc", "-arch=native", "-cubin", LAUNCHER.with_name("saturating.cu"), "-o", cubin := tmp_path / "k.cubin")
+    seen_by_default = {"l2_bound": "L2 bandwidth", "l2_scattered": "L2 bandwidth", "fp64_bound": "compute"}
+    expected = seen_by_default | {
+        "l1_bound": "L1 bandwidth",
+        "l1_scattered": "L1 bandwidth",
+        "integer_bound": "compute",
+    }
+    more = ",".join(
+        f"{name}.avg.pct_of_peak_sustained_elapsed" for name in ("l1tex__throughput", "sm__pipe_alu_cycles_active")
+    )
+    for metrics, verdicts in (("default", seen_by_default), (f"default,{more}", expected)):
+        profile, _ = record(
+            tmp_path / "out", "--force", "--metrics", metrics, "--", sys.executable, LAUNCHER, cubin, *verdicts
+        )
+        assert diagnosis(profile).to_dict() == verdicts
+
+
 def test_replay_lists_a_kernel_once_and_leaves_its_result_and_graphs_alone(program, tmp_path):
     work = ["mixed", "graph:barrier_wait", "fma_chain"]
     profile, printed = record(tmp_path / "out", "--metrics", "roofline", "--", *program, *work)

@@ -36,6 +36,8 @@ def launch_figures(part: Part, soc: Soc | None, duration_ns: pd.Series) -> pd.Da
     figures["flops_per_second"] = figures["flops"] / seconds
     for name in metrics.filter(regex="^flops_"):
         figures[f"{name}_per_second"] = metrics[name] / seconds
+    for share, pattern in _SIGNALS["percent_of_peak"].items():
+        figures[share] = counters.filter(regex=f"^{pattern}$").max(axis="columns").astype(float) / 100
     if soc is not None:
         unit_cycles = metric("elapsed_cycles") * (soc.compute_units or np.nan)
         figures["dram_share"] = figures["dram_bytes_per_second"] / (soc.memory_bandwidth or np.nan)

@@ -28,7 +28,6 @@ _FOR_DIAGNOSIS = (
     "smsp__warp_issue_stalled_barrier_per_warp_active.pct",
     "lts__t_sectors.avg.pct_of_peak_sustained_elapsed",
     "lts__t_tag_requests.avg.pct_of_peak_sustained_elapsed",
-    "lts__d_sectors.avg.pct_of_peak_sustained_elapsed",
     "sm__pipe_shared_cycles_active_realtime.avg.pct_of_peak_sustained_elapsed",
 )
 # The collector matches in C++, whose expressions lack these. An escaped letter is passed over.
