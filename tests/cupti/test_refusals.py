@@ -10,8 +10,15 @@ PERMISSION, BUSY = "NVreg_RestrictProfilingToAdminUsers=0", "dcgmi profile --pau
 # Every call that reaches the driver. Some releases list no reasons instead, or refuse one attribute.
 CALLS = {
     "stalls": [
-        *("SamplingEnable", "GetNumStallReasons", "NoReasons", "GetStallReasons", "SetConfigurationAttribute"),
-        *("OneAttribute", "SamplingStart", "SamplingStop", "SamplingGetData"),
+        *("ProfilerInitialize", "GetCounterAvailability", "SamplingEnable", "GetNumStallReasons", "NoReasons"),
+        *(
+            "GetStallReasons",
+            "SetConfigurationAttribute",
+            "OneAttribute",
+            "SamplingStart",
+            "SamplingStop",
+            "SamplingGetData",
+        ),
     ],
     "counters": [
         *("ProfilerInitialize", "GetChipName", "GetCounterAvailability", "RangeProfilerEnable", "GetCounterDataSize"),
@@ -40,7 +47,8 @@ def test_permission_can_be_refused_at_any_call(machine, collection):
 
 
 @pytest.mark.parametrize(
-    ("options", "call"), [(["stalls"], "Start"), (["counters"], "Start"), (["stalls,counters", "--rerun"], "Enable")]
+    ("options", "call"),
+    [(["stalls"], "Availability"), (["counters"], "Start"), (["stalls,counters", "--rerun"], "Enable")],
 )
 def test_taken_hardware_is_told_of_once_for_all_processes_gpus_and_passes(machine, options, call):
     program = """
@@ -72,3 +80,22 @@ def test_options_of_a_collection_that_was_not_asked_for_are_not_ignored_in_silen
     done = machine.gpuprof("run", "--dry-run", "--sampling-period", "4096", "--first-launches", "1", "--", "true")
     assert times_said("no effect: --sampling-period.", done.stderr) == 1
     assert times_said("no effect: --first-launches.", done.stderr) == 1
+
+
+def test_a_process_waits_while_another_reaches_for_the_same_gpus_hardware(machine):
+    machine.python("""
+        import fcntl, subprocess, threading
+        use()
+        if sys.argv[1:]:
+            with gpuprof.profile(collect="stalls"):
+                print(flush=True), launch(), print(flush=True)
+            sys.exit()
+        with open(os.environ["LD_LIBRARY_PATH"] + "/libcuda.so.1", "rb") as library:
+            fcntl.lockf(library, fcntl.LOCK_SH)
+            child = subprocess.Popen([sys.executable, __file__, "child"], stdout=subprocess.PIPE, bufsize=0)
+            child.stdout.readline()
+            launching = threading.Thread(target=child.stdout.readline)
+            launching.start(), launching.join(0.5)
+            assert launching.is_alive()
+        assert child.wait() == 0
+    """)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -65,11 +66,16 @@ def marked_line(mark):
 
 @pytest.mark.parametrize("ending", [(), ("reset",)])
 def test_continuous_samples_find_each_kernels_stall_and_line(built, tmp_path, ending):
-    profile, _ = record(tmp_path, "--", built / "app", *ending)
+    profile, _ = record(tmp_path, *(("--collect", "stalls,calls") if ending else ()), "--", built / "app", *ending)
     samples = profile.pc_samples
     chase, meet, call = (samples[samples["function"] == name] for name in ("chase", "meet", "call"))
     assert not profile.losses
     assert profile.kernels["duration_ns"].count() == 4
+    assert (
+        profile.kernels["correlation_id"]
+        .isin(profile.calls.query("name.str.contains('Launch')")["correlation_id"])
+        .all()
+    )
     assert samples["instruction"].notna().all()
     assert (samples["latency_samples"] <= samples["samples"]).all()
     assert top(chase, "reason") in ("memory", "memory_throttle")
@@ -167,19 +173,53 @@ def test_triton_kernels_have_their_python_lines(tmp_path):
     assert "tl." in top(own.merge(profile.source_lines, on=["source_file", "source_line"]), "text")
 
 
-@pytest.mark.xfail(reason="CUPTI 13.0 stops tracing once its sampler has been refused")
-def test_a_busy_sampler_leaves_times_and_one_remedy(python, built, tmp_path):
+REQUESTS = {
+    "continuous": ("--collect", "stalls"),
+    "serialized": ("--collect", "stalls", *SERIALIZED),
+    "counters": ("--collect", "counters"),
+    "raw": ("--backend", "pma_raw"),
+}
+
+
+def side_by_side(folder, requests, *program):
+    """Each request's profile, and how often it gave the remedy for taken hardware."""
+
+    def run(number):
+        output = folder / f"{number}.gpuprof"
+        errors = execute(sys.executable, "-m", "gpuprof", "run", "-o", output, *requests[number], "--", *program).stderr
+        return gpuprof.load(output), " ".join(errors.split()).count("dcgmi profile --pause")
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        return list(pool.map(run, range(len(requests))))
+
+
+@pytest.mark.parametrize(
+    "held_with", ["collect='stalls'", "collect='stalls', sampling_mode='serialized'", "collect='counters'"]
+)
+def test_hardware_that_another_process_holds_leaves_times_and_one_remedy(python, built, tmp_path, held_with):
     holder = f"""
-    import subprocess, sys
     module = load(CUBIN)
-    with gpuprof.profile("cupti", "stalls"):
+    with gpuprof.profile("cupti", {held_with}):
         launch(module, "meet", 1), synchronize()
-        run = ["run", "-o", {str(tmp_path / "out")!r}, "--collect", "stalls", "--", {str(built / "app")!r}]
-        subprocess.run([sys.executable, "-m", "gpuprof", *run], check=True)
+        print(flush=True), input()
     """
-    errors = execute(*python(holder)).stderr
-    assert gpuprof.load(tmp_path / "out").kernels["duration_ns"].count() == 4
-    assert errors.count("CUPTI_ERROR_HARDWARE_BUSY") == 1
+    with subprocess.Popen(python(holder), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holding:
+        holding.stdout.readline()
+        results = side_by_side(tmp_path, list(REQUESTS.values()), built / "app", "reset")
+        holding.communicate(b"\n")
+    assert holding.returncode == 0
+    for profile, remedies in results:
+        assert profile.kernels["duration_ns"].count() == 4
+        # Counters let go of the hardware between their batches.
+        assert remedies == len(profile.losses) == (profile.pc_samples.empty and profile.counters.empty)
+        assert remedies or "counters" in held_with
+
+
+def test_processes_that_start_together_all_keep_their_times(built, tmp_path):
+    results = side_by_side(tmp_path, 2 * list(REQUESTS.values()), built / "app", "reset")
+    assert [profile.kernels["duration_ns"].count() for profile, _ in results] == [4] * 8
+    assert [len(profile.losses) for profile, _ in results] == [remedies for _, remedies in results]
+    assert not all(remedies for _, remedies in results)
 
 
 def test_an_unprivileged_user_gets_samples_and_counters_or_else_times_and_one_remedy(built):

@@ -22,7 +22,7 @@ _ADVICE = "Sample less often, with a larger --sampling-period."
 def convert(trace: Trace) -> Iterator[Item]:
     settings, process = Settings.read(trace.spool.path), trace.process.process
     rows = trace.rows("cupti.samples")
-    yield from _sampler_losses(trace, len(rows) > 0)
+    yield from _sampler_losses(trace, settings, len(rows) > 0)
     if not len(rows):
         return
     launches = Launches(trace, settings)
@@ -103,14 +103,14 @@ def _texts(codes: pd.Series, texts: dict[object, str]) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(positions[known.get_indexer(codes)], distinct), codes.index)
 
 
-def _sampler_losses(trace: Trace, any_taken: bool) -> Iterator[Loss | Note]:
+def _sampler_losses(trace: Trace, settings: Settings, any_taken: bool) -> Iterator[Loss | Note]:
     process = trace.process.process
     failures = dict.fromkeys(entry["message"] for entry in trace.log["sampling_failed"])
     for failure in failures:
         lead = "Some stalls are missing" if any_taken else "No stalls could be collected"
         yield from refusal_losses(trace.spool, lead, failure, process)
-    if failures and trace.log["buffers_kept"]:
-        message = "CUPTI stopped tracing too when it refused to sample. Run again without stalls to get the times."
+    if failures and (trace.log["buffers_kept"] or not (trace.kernels or trace.spool.only_pid)):
+        message = "CUPTI may have stopped tracing too when it refused to sample. Run without stalls to get the times."
         yield Loss("cut_short", message, process=process)
     batches = trace.rows("cupti.sample_batches")
     total, dropped, non_user, overflows = (
@@ -126,6 +126,9 @@ def _sampler_losses(trace: Trace, any_taken: bool) -> Iterator[Loss | Note]:
         yield Note(
             f"{non_user:,} of {total:,} PC samples fell outside the program's kernels, and are left out.", process
         )
-    if trace.kernels and not (any_taken or failures or overflows):
+    if not (trace.log["end"] or trace.spool.only_pid or settings.is_serialized or failures):
+        message = "CUPTI holds continuous samples back for seconds, so this process's last ones, or all, are missing."
+        yield Loss("cut_short", f"{message} Serialized samples are written after each launch.", process=process)
+    elif trace.kernels and not (any_taken or failures or overflows):
         message = "No PC sample fell in a chosen kernel. Run it for longer, or give a smaller --sampling-period."
         yield Loss("not_collected", message, process=process)

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "monitors.h"
 #include "system.h"
 
 namespace gpuprof {
@@ -68,7 +69,9 @@ bool GpuCounters::begin(CUcontext context, bool may_batch) {
   if (profiler_ && (context != context_ || profiler_->most_ranges() > most_ranges)) release();
   if (has_failed_) return false;
   try {
+    std::optional<MonitorTurn> turn;
     if (!profiler_) {
+      turn.emplace();
       context_ = context;
       log_.describe(profiler_.emplace(context, device_, log_.metrics, most_ranges));
     }

@@ -1,37 +1,17 @@
 #include "counters_profiler.h"
 
 #include <cupti_target.h>
-#include <dlfcn.h>
 
+#include "monitors.h"
 #include "system.h"
 
 namespace gpuprof {
-namespace {
-
-#define PARAMS(type, name) \
-  type name{};             \
-  name.structSize = type##_STRUCT_SIZE
-
-// Never undone: a second cuptiProfilerDeInitialize crashes, and another tool may make the first.
-void initialize_once() {
-  // A refusal throws, so that the next capture tries again.
-  [[maybe_unused]] static const bool is_initialized = [] {
-    // libcupti asks the loader for these by name, which may find those of another release.
-    const std::string folder = cupti_path().substr(0, cupti_path().rfind('/') + 1);
-    for (const char* helper : {"libnvperf_host.so", "libnvperf_target.so"}) dlopen((folder + helper).c_str(), RTLD_NOW);
-    PARAMS(CUpti_Profiler_Initialize_Params, profiler);
-    check(CUPTI(cuptiProfilerInitialize)(&profiler), "start the profiler");
-    return true;
-  }();
-}
-
-}  // namespace
 
 RangeProfiler::RangeProfiler(CUcontext context, CUdevice device, const std::vector<std::string>& metrics,
                              size_t most_ranges)
     : most_ranges_(most_ranges) {
   for (const std::string& metric : metrics) names_.push_back(metric.c_str());
-  initialize_once();
+  check(initialize_profiler(), "start the profiler");
   open_host(context, device);
   schedule();
   enable(context);
@@ -42,12 +22,7 @@ void RangeProfiler::open_host(CUcontext context, CUdevice device) {
   chip.deviceIndex = device;
   check(CUPTI(cuptiDeviceGetChipName)(&chip), "name the GPU's chip");
 
-  PARAMS(CUpti_Profiler_GetCounterAvailability_Params, available);
-  available.ctx = context;
-  check(CUPTI(cuptiProfilerGetCounterAvailability)(&available), "reach the counters");
-  availability_.resize(available.counterAvailabilityImageSize);
-  available.pCounterAvailabilityImage = availability_.data();
-  check(CUPTI(cuptiProfilerGetCounterAvailability)(&available), "reach the counters");
+  check(read_availability(context, availability_), "reach the counters");
 
   PARAMS(CUpti_Profiler_Host_Initialize_Params, host);
   host.profilerType = CUPTI_PROFILER_TYPE_RANGE_PROFILER;

@@ -1,6 +1,7 @@
 // The driver calls that counters and stalls follow: launches, and the stream captures in which nothing runs.
 #pragma once
 
+#include <chrono>
 #include <utility>
 
 #include "libraries.h"

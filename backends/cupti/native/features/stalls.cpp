@@ -1,10 +1,14 @@
 // Stall reasons by instruction, through the PC Sampling API. A launch starts its context's sampler, and a wait for
 // the GPU or a change of window empties it. The stretch between is an epoch: no launch has samples in two.
 // CUPTI refuses to switch tracing on while a sampler exists, so none is made before every feature has started.
+// If the GPU refuses a sampler, CUPTI shuts itself down, tracing and all, and can crash the program. So the monitors
+// are asked for first.
+#include <optional>
 #include <utility>
 
 #include "counters_selection.h"
 #include "launch_calls.h"
+#include "monitors.h"
 #include "session.h"
 #include "stalls_cubins.h"
 #include "stalls_rows.h"
@@ -18,6 +22,9 @@ constexpr uint64_t kReadIntervalNs = 1'000'000'000;
 
 // CUPTI's sampling calls use the driver, whose callbacks must not come back in here.
 thread_local bool is_inside = false;
+
+// From the question until the launch has returned, since that is when a serialized sampler takes the monitors.
+thread_local std::optional<MonitorTurn> turn;
 
 // One context's sampler. After a failure there is none, and it is not tried again.
 struct Slot {
@@ -84,9 +91,7 @@ class Stalls : public Feature {
 
   void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
     const auto* module = static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor);
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && session_.how == Session::Start::kInjected && devices_.empty()) {
-      use(resource.context, [&](Slot& slot) { open(slot, resource.context); });
-    } else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       use(resource.context, [this](Slot& slot) { close(slot); });
       std::lock_guard lock(slots_mutex_);
       slots_.erase(resource.context);  // the next context may get the same address
@@ -114,8 +119,9 @@ class Stalls : public Feature {
       if (!is_entry && captures_ > 0) --captures_;
     } else if (is_entry && !captures_) {  // switching waits for the GPU, which would ruin a graph being captured
       before_launch(site);
-    } else if (!is_entry && settings_.is_serialized) {
-      use(site.context, read);
+    } else if (!is_entry) {
+      if (settings_.is_serialized) use(site.context, read);
+      turn.reset();
     }
   }
 
@@ -156,8 +162,25 @@ class Stalls : public Feature {
 
   void open(Slot& slot, CUcontext context) {
     if (slot.sampler || slot.has_failed || is_stopped_) return;
+    turn.emplace();
+    ask_for_monitors(context);
     const auto write = [this, &slot](auto&... batch) { writer_.write(slot.epoch, batch...); };
     slot.sampler = std::make_unique<Sampler>(context, settings_, write);
+  }
+
+  // On a thread of its own, as CUDA calls inside a callback cost the launch its call record.
+  void ask_for_monitors(CUcontext context) {
+    CUptiResult result = CUPTI_SUCCESS;
+    const auto ask = [&] {
+      const OwnCalls own(session_.spool);
+      std::vector<uint8_t> image;
+      is_inside = true;
+      if (DRIVER(cuCtxSetCurrent)(context) == CUDA_SUCCESS) result = read_availability(context, image);
+    };
+    quiet_thread("gpuprof-ask", [&] { never_throw(ask); }).join();
+    // Any other answer is about counters, which a GPU may lack and still sample.
+    if (result == CUPTI_ERROR_HARDWARE_BUSY || result == CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)
+      check(result, "start PC sampling");
   }
 
   static void read(Slot& slot) {
