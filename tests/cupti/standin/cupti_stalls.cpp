@@ -69,7 +69,7 @@ EXPORT void standin_load_cubin(const char* cubin, size_t bytes) {
 // Later samples still name it, as those of a real serialized sampler can.
 EXPORT void standin_unload_cubin() { tell_of_last_module(CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING); }
 
-EXPORT uint32_t standin_coming_correlation() { return standin_next_correlation() + 1; }
+EXPORT uint32_t standin_coming_correlation() { return standin_reserve_correlation(); }
 EXPORT void standin_use_cubin() { tell_of_last_module(CUPTI_CBID_RESOURCE_MODULE_PROFILED); }
 
 EXPORT void standin_sample(uint32_t correlation, const char* function, uint64_t offset, const char* reason,

@@ -27,6 +27,7 @@ constexpr size_t kMemory = 85'017'886'720;
 std::atomic<Tracer*> tracer;
 std::atomic<bool> initialized;
 std::atomic<uint32_t> last_correlation;
+thread_local uint32_t reserved_correlation;
 std::mutex mutex;
 CUctx_st contexts[kDevices] = {{0}, {1}};
 thread_local CUcontext stack[8];
@@ -43,7 +44,8 @@ struct Call {
   CUresult result = CUDA_SUCCESS;
 
   Call(CUpti_CallbackId id, const void* parameters = nullptr, const char* symbol = nullptr)
-      : id(id), parameters(parameters), symbol(symbol), correlation(++last_correlation) {
+      : id(id), parameters(parameters), symbol(symbol), correlation(std::exchange(reserved_correlation, 0)) {
+    if (!correlation) correlation = ++last_correlation;
     tell(CUPTI_API_ENTER);
   }
   Call(CUpti_CallbackDomain domain, CUpti_CallbackId id, uint32_t correlation)
@@ -98,6 +100,8 @@ CUpti_ActivityKernel9 kernel(const char* name) {
 EXPORT void standin_attach(Tracer* attached) { tracer = attached; }
 EXPORT Tracer* standin_tracer() { return tracer; }
 EXPORT uint32_t standin_next_correlation() { return ++last_correlation; }
+// For this thread's next call, whatever other threads call in between.
+EXPORT uint32_t standin_reserve_correlation() { return reserved_correlation = ++last_correlation; }
 
 EXPORT CUresult cuInit(unsigned) {
   const char* injected = std::getenv("CUDA_INJECTION64_PATH");

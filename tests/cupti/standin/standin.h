@@ -20,6 +20,7 @@ EXPORT void standin_attach(Tracer* tracer);
 // For the driver's other files. Null until CUPTI is loaded.
 EXPORT Tracer* standin_tracer();
 EXPORT uint32_t standin_next_correlation();
+EXPORT uint32_t standin_reserve_correlation();
 
 inline uint64_t now() {
   timespec time;
