@@ -7,7 +7,9 @@ program, of gpuprof and of its keeper are sampled ten times a second. A row has 
 """
 
 import argparse
+import itertools
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -24,37 +26,58 @@ PROGRAM = Path(__file__).with_name("launching.py")
 COLUMNS = ("disk", "program", "gpuprof", "keeper")
 
 
-def resident_mib(parent: int) -> dict[str, float]:
-    found = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, TypeError, LookupError):
-            status = (process / "status").read_text()
-            if process.name == str(parent):
-                name = "gpuprof"
-            elif re.search(rf"^PPid:\s*{parent}$", status, re.MULTILINE):
-                words = (process / "cmdline").read_text().split("\0")
-                name = "keeper" if "gpuprof.capture.keeper" in words else {str(PROGRAM): "program"}[words[1]]
-            else:
-                continue
-            found[name] = int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+def resident_mib(run: int) -> dict[str, float]:
+    """Of several processes of the program, the largest."""
+    found: dict[str, float] = {}
+    waiting = [run]
+    while waiting:
+        process = Path(f"/proc/{waiting.pop()}")
+        with suppress(OSError, TypeError, IndexError):
+            waiting += children_of(process)
+            words = (process / "cmdline").read_text().split("\0")
+            name = "keeper" if "gpuprof.capture.keeper" in words else "program" if words[1] == str(PROGRAM) else None
+            if name := "gpuprof" if process.name == str(run) else name:
+                resident = int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]) / 1024
+                found[name] = max(found.get(name, 0), resident)
     return found
+
+
+def children_of(parent: Path) -> list[int]:
+    found = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if status.read_text().rpartition(")")[2].split()[1] == parent.name:
+                found.append(int(status.parent.name))
+    return found
+
+
+def side_by_side(processes: int, launches: int, *arguments: object) -> str:
+    """A shell command that shares the launches among processes."""
+    each = shlex.join(map(str, [sys.executable, PROGRAM, launches // processes, *arguments]))
+    return f"{each} & " * processes + "wait"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=50_000_000)
     parser.add_argument("--keep-last", default="50MB")
+    parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--replayed", type=float, default=0, help="the share of kernels that graphs launch")
     parser.add_argument("--most-seconds", type=float, default=3600)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         output, progress = Path(folder, "out.gpuprof"), [(0, 0.0)]
-        program = [sys.executable, PROGRAM, given.launches, given.threads, given.replayed, given.most_seconds]
+        program = [
+            "sh",
+            "-c",
+            side_by_side(given.processes, given.launches, given.threads, given.replayed, given.most_seconds),
+        ]
         command = [sys.executable, "-m", "gpuprof", "run", "-q", "--backend", "cupti", "-o", output]
         command += ["--keep-last", given.keep_last, "--"]
         with subprocess.Popen(list(map(str, command + program)), stdout=subprocess.PIPE) as run:
-            threading.Thread(target=progress.extend, args=[((int(n), time.monotonic()) for n in run.stdout)]).start()
+            totals = itertools.accumulate(map(int, run.stdout))
+            threading.Thread(target=progress.extend, args=[((total, time.monotonic()) for total in totals)]).start()
             highest: dict[int, dict[str, float]] = defaultdict(lambda: dict.fromkeys(COLUMNS, 0.0))
             while run.poll() is None:
                 sample = {"disk": size_of(output) / 2**20, **resident_mib(run.pid)}

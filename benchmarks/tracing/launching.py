@@ -2,7 +2,7 @@
 
     python launching.py LAUNCHES THREADS REPLAYED_SHARE MOST_SECONDS
 
-Each thread has a stream. It prints how many kernels have run, whenever that has grown by a hundredth.
+Each thread has a stream. Whenever a hundredth of the kernels has run, it prints how many that is.
 """
 
 import ctypes
@@ -77,8 +77,8 @@ def main(launches: int, threads: int, replayed_share: float, most_seconds: float
                     is_replayed = step % 100 < 100 * replayed_share
                     check(driver.cuGraphLaunch(graph, stream)) if is_replayed else launch(stream)
                     check(driver.cuStreamSynchronize(stream) if stream else driver.cuCtxSynchronize())
-                if (count := next(finished)) % max(total // 100, 1) == 0:
-                    sys.stdout.write(f"{count * STEP_KERNELS}\n")
+                if next(finished) % (hundredth := max(total // 100, 1)) == 0:
+                    sys.stdout.write(f"{hundredth * STEP_KERNELS}\n")
                     sys.stdout.flush()
 
     streams = [made(driver.cuStreamCreate, 1) if threads > 1 or replayed_share else c_void_p() for _ in range(threads)]

@@ -10,6 +10,8 @@ from gpuprof.schema.arrow import concatenate, conform, to_table
 from gpuprof.store.recording import Part, Recording
 
 _INSTANTS = {"marks": "time_ns", "regions": "region_start_ns", "telemetry": "time_ns"}
+# Those of NVTX and of the instruments begin here.
+_OWN_RANGE_IDS = 2**39
 _EARLIEST, _LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 
 
@@ -43,11 +45,12 @@ def until(recording: Recording, to_ns: int) -> Recording:
 
 
 def unlinked_after(part: Part, time_ns: int) -> Part:
-    """Ranges are not known after `time_ns`, so one that was open then cannot claim the work launched later."""
-    if "ranges" not in part.tables:
-        return part
+    """gpuprof's own ranges are not known after `time_ns`, so one that seems open cannot claim later launches."""
     ranges, calls = part.table("ranges"), part.table("calls", ["correlation_id", "start_ns"])
-    is_stale = pc.and_(ranges["duration_ns"].is_null(), pc.less(ranges["start_ns"], time_ns))
+    is_open = pc.and_(ranges["duration_ns"].is_null(), ranges["start_ns"].is_valid())
+    is_stale = pc.and_(is_open, pc.less(ranges["range_id"], _OWN_RANGE_IDS))
+    if not pc.any(is_stale).as_py():
+        return part
     later = calls["correlation_id"].filter(pc.greater(calls["start_ns"], time_ns))
     tables = {}
     for name in _present(part, *_SIDES["gpu"]):

@@ -109,7 +109,8 @@ def _convert_apart(recorded: Pass, state: PassState, park: Callable[[Part], Part
     for process in _in_order(state.spool):
         state.spool._turn = process
         one = _completed(recorded.plan, state, _convert_pass(recorded, state))
-        remarks = (remark for remark in (*one.losses, *one.notes) if remark not in (*whole.losses, *whole.notes))
+        remarks: list[Loss | Note] = [loss for loss in one.losses if loss not in whole.losses]
+        remarks += [note for note in one.notes if note not in whole.notes]
         whole = replace(whole, info=merge_info(whole.info, one.info)).with_remarks(*remarks)
         whole = whole.with_parts([*whole.parts, *map(park, one.parts)])
         del one

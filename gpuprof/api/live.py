@@ -4,7 +4,6 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
 from gpuprof.analysis.latest import since, unlinked_after, until
 from gpuprof.plugins import Loss, Note, Spool
@@ -12,7 +11,6 @@ from gpuprof.plugins.passfile import Pass, read_end
 from gpuprof.plugins.registry import default_registry
 from gpuprof.store.expiry import ages_of, discarded_before, moment, timed
 from gpuprof.store.ledger import Ledger
-from gpuprof.store.outlet import WRITER
 from gpuprof.store.recording import Recording
 from gpuprof.store.spool_limits import SpoolLimits
 
@@ -35,6 +33,7 @@ class PassState:
         if self.end is None and only_pid is None and any(each.is_running for each in self.spool.processes):
             time.sleep(min(max(asked_ns + _DELIVERY_NS - time.time_ns(), 0), _DELIVERY_NS) / 1e9)
             self._until_ns = asked_ns - plan.origin_ns
+        self._delivered_ns = {each.process: each._delivered_ns() for each in self.spool.processes}
         self._is_cut_by_size = False
         if (limits := SpoolLimits.of(plan.options)).kept_bytes:
             self._keep_last(recorded, limits)
@@ -57,20 +56,13 @@ class PassState:
         from_ns, to_ns = self.spool.kept_from_ns, self._until_ns
         parts = []
         for part in recording.parts:
-            if part.process in self._stopped_ns:
-                part = unlinked_after(part, self._stopped_ns[part.process])
+            if delivered_ns := self._delivered_ns.get(part.process):
+                part = unlinked_after(part, delivered_ns - self._plan.origin_ns)
             parts.append(part if from_ns is None else since(part, from_ns))
-        if to_ns is None:
+        # So little may be kept that all of it came during the wait.
+        if to_ns is None or (from_ns is not None and to_ns <= from_ns):
             return recording.with_parts(parts)
-        if from_ns is not None and to_ns <= from_ns:  # so little is kept that all of it came during the wait
-            return recording.with_parts(unlinked_after(part, from_ns + 1) for part in parts)
         return until(recording.with_parts(parts), to_ns)
-
-    @cached_property
-    def _stopped_ns(self) -> dict[str, int]:
-        """When the disk stopped taking each process's ranges."""
-        stopped = (each for each in self.spool._all_processes if WRITER in each.stopped_ns)
-        return {each.process: each.stopped_ns[WRITER] - self._plan.origin_ns for each in stopped}
 
     def _keep_last(self, recorded: Pass, limits: SpoolLimits) -> None:
         backends, processes = default_registry().backends(), self.spool.processes

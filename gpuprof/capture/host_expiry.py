@@ -29,6 +29,13 @@ def _ends(rows: Rows, sweep: Sweep) -> Rows:
     return rows[np.isin(rows["id"], begins["id"])] if len(begins) else rows[:0]
 
 
+def _labels(batches: list[list[list[Any]]], sweep: Sweep) -> list[list[list[Any]]]:
+    """Those in use, and those that the program still remembers the numbers of."""
+    labels, used = [label for batch in batches for label in batch], sweep.values(host_streams.BEGINS, "label")
+    forgotten = max(len(labels) - host_streams.MOST_LABELS_KEPT * 17 // 16, 0)  # threads can number one twice
+    return [[label for label in labels[:forgotten] if label[0] in used], labels[forgotten:]]
+
+
 def _turns(rows: Rows, sweep: Sweep) -> Rows:
     """Which task each thread is in."""
     return np.asarray(rows[sweep.unpaired([rows["thread"]], rows["time"], np.ones(len(rows), bool))])
@@ -64,7 +71,7 @@ def _device_blocks(rows: Rows, sweep: Sweep) -> Rows:
 
 
 def _reported_blocks(batches: list[list[list[Any]]], sweep: Sweep) -> list[list[list[Any]]]:
-    live = {}
+    live: dict[object, list[Any]] = {}
     for event in (event for batch in batches for event in batch):
         identity, action, address = event[:3]
         key = str(identity), action in (RESERVE, RELEASE), str(address)
@@ -81,6 +88,7 @@ def _latest_region(rows: list[dict[str, Any]]) -> int:
 EXPIRING = (
     Expiring(host_streams.BEGINS, ("time",), _begins),
     Expiring(host_streams.ENDS, ("time",), _ends),
+    Expiring(host_streams.LABELS, (), _labels),
     Expiring(host_streams.TURNS, ("time",), _turns),
     Expiring(observing.STREAM, ("start", "end"), _spans),
     Expiring(allocating.HOST_STREAM, ("time",), _host_blocks),

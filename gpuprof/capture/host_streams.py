@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from struct import Struct
+from time import time_ns
 
 from gpuprof.capture.chain import next_id
 from gpuprof.store.outlet import event_piece, outlet, row_piece
@@ -24,11 +25,11 @@ UNLINKED = -2
 # The machine's own size type packs twice as fast as `q`.
 _INT64 = "n" if sys.maxsize > 2**32 else "q"
 pack_begin, pack_end, pack_turn = (Struct(_INT64 * len(fields)).pack for fields in FIELDS.values())
-SWITCH, NOTE, FAILED, THREAD, STEP, OTHER_RANGE = "switch", "note", "failed", "thread", "step", "other_range"
+SWITCH, NOTE, THREAD, STEP, OTHER_RANGE = "switch", "note", "thread", "step", "other_range"
 """The events in LOG."""
 
 _LAYOUTS = {stream: [(name, "<i8") for name in names] for stream, names in FIELDS.items()}
-_MOST_LABELS_KEPT = 65536
+MOST_LABELS_KEPT = 65536
 _TASKS = Path("/proc/self/task")
 
 
@@ -57,7 +58,7 @@ class Pending:
     def number(self, label: str | Label) -> int:
         """One that two threads number at once does no harm."""
         if (number := self.labels.get(label)) is None:
-            if len(self.labels) > _MOST_LABELS_KEPT:
+            if len(self.labels) > MOST_LABELS_KEPT:
                 self.labels.clear()
             number = next_id()
             self.new_labels.append((number, label, None, None) if isinstance(label, str) else (number, *label))
@@ -78,15 +79,18 @@ class HostWriter:
 
     def __init__(self, spool: Path, pending: Pending) -> None:
         self._outlet, self._pending = outlet(spool), pending
+        self._has_ranges = False
         self._thread_names: dict[str, str] = {}
 
     def write(self, log: Sequence[object]) -> None:
         """Write what is pending, and these events."""
+        taken_ns = time_ns()
         taken, unwritten = self._pending.take(), self._pending.new_labels
         labels = [unwritten.popleft() for _ in range(len(unwritten))]
         pieces = [event_piece(LABELS, [labels], count=0)] if labels else []
         pieces += [row_piece(stream, _LAYOUTS[stream], rows) for stream, rows in taken.items()]
-        self._outlet.add([*pieces, event_piece(LOG, log, count=0)])
+        self._has_ranges |= BEGINS in taken
+        self._outlet.add([*pieces, event_piece(LOG, log, count=0)], taken_ns if self._has_ranges else 0)
 
     def new_thread_names(self) -> list[dict[str, object]]:
         """PyTorch's backward pass runs on threads of its own, which only their names tell apart."""

@@ -38,9 +38,8 @@ class Keeper:
         self._ages: dict[Path, tuple[int, Ages]] = {}
         self._from_ns = self._told_ns = 0
 
-    def sweep(self) -> bool:
-        """Return whether any process may still be writing."""
-        processes = Spool(self._spool).processes
+    def sweep(self) -> None:
+        processes = Spool(self._spool, _is_over=False).processes
         listed = [list_segments(process.path) for process in processes]
         self._ages = {
             path: self._measured(rule, path)
@@ -54,7 +53,6 @@ class Keeper:
         if before_ns := moment(ages, kept_ns and kept_ns * _MARGIN, kept_bytes * _MARGIN):
             for process, streams in zip(processes, listed, strict=True):
                 self._sweep_process(process, streams, before_ns)
-        return any(process.is_running for process in processes)
 
     def _measured(self, rule: Expiring, path: Path) -> tuple[int, Ages]:
         size = path.stat().st_size
@@ -75,7 +73,7 @@ class Keeper:
             return
         settled_ns = min(before_ns, time.time_ns() - _DELIVERED_NS)
         pins = [rule for rule in self._rules if rule.pins]
-        sweep = Sweep(settled_ns, partial(self._early, process.path, settled_ns), pins)
+        sweep = Sweep(settled_ns, partial(self._read, process.path, settled_ns), pins)
         for rule in self._rules:
             # The last segment is the one being written. With no times to go by, the one before it is spared too.
             closed = streams.get(rule.stream, [])[: None if has_ended and rule.times else -1 if rule.times else -2]
@@ -89,11 +87,11 @@ class Keeper:
             for path in old:
                 path.unlink()
 
-    def _early(self, folder: Path, before_ns: int, stream: str) -> Iterator[Any]:
+    def _read(self, folder: Path, before_ns: int, stream: str, is_whole: bool) -> Iterator[Any]:
         for path in list_segments(folder).get(stream, ()):
             if segment := read_segment(path):
                 yield records_of(segment)
-            if not self._is_old(path, before_ns):
+            if not is_whole and not self._is_old(path, before_ns):
                 return
 
     def _tell(self) -> None:
@@ -119,14 +117,18 @@ def _replace(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
+def _is_written(spool: Path) -> bool:
+    return any(process.is_running for process in Spool(spool, _is_over=False).processes)
+
+
 def main(spool: Path) -> None:
     recorded, ledger = read_pass(spool), Ledger(spool)
     keeper = Keeper(spool, SpoolLimits.of(recorded.plan.options), expiring_streams(recorded.backends))
     while spool.exists() and not read_end(spool):
-        is_written = True
+        is_last = ledger.is_alive() is False and not ledger.is_alive("program") and not _is_written(spool)
         with suppress(OSError):  # a full disk may have room again at the next tick
-            is_written = keeper.sweep()
-        if ledger.is_alive() is False and not is_written and not ledger.is_alive("program"):
+            keeper.sweep()
+        if is_last:
             return
         time.sleep(_TICK_SECONDS)
 

@@ -27,11 +27,14 @@ _MOST_AHEAD_NS = 3600 * 10**9
 
 @dataclass(frozen=True)
 class Expiring:
-    """A stream whose old records may go, under `keep_last`. Any other stream, such as one of names, stays whole."""
+    """A stream whose old records may go, under `keep_last`. Any other stream stays whole."""
 
     stream: str
     times: tuple[str, ...] | Callable[[Any], int]
-    """The fields that hold the system clock, of which a row's latest counts. For events, a function of one."""
+    """The fields that hold the system clock, of which a row's latest counts. For events, a function of one.
+
+    With none, as for names, `keep` is given all but the latest two segments.
+    """
     keep: Callable[[Any, Sweep], Any] | None = None
     """Given old records, oldest first, return those still needed: an open range's beginning, a live block."""
     is_referred_to: bool = False
@@ -43,7 +46,7 @@ class Expiring:
 class Sweep:
     """One process's old records, as `Expiring.keep` sees them. Streams are swept in the order given."""
 
-    def __init__(self, before_ns: int, read: Callable[[str], Iterator[Any]], pins: Sequence[Expiring]) -> None:
+    def __init__(self, before_ns: int, read: Callable[[str, bool], Iterator[Any]], pins: Sequence[Expiring]) -> None:
         self.before_ns = before_ns
         """What was over by this reading of the system clock is old."""
         self._read, self._pins = read, pins
@@ -52,7 +55,13 @@ class Sweep:
         """A stream's old rows and some later ones. With none, an array that has no fields."""
         import numpy as np
 
-        return np.concatenate(list(self._read(stream)) or [np.empty(0)])
+        return np.concatenate(list(self._read(stream, False)) or [np.empty(0)])
+
+    def values(self, stream: str, field: str) -> set[int]:
+        """The distinct values of a field over all of a stream, such as the numbers of the names in use."""
+        import numpy as np
+
+        return {value for rows in self._read(stream, True) for value in np.unique(rows[field]).tolist()}
 
     def needs(self, start: NDArray[Any], end: NDArray[Any]) -> NDArray[Any]:
         """Which of these ranges were not over, or were open at a pinned time. An end of 0 is none."""
@@ -78,7 +87,7 @@ class Sweep:
     def _pinned(self) -> NDArray[Any]:
         import numpy as np
 
-        times = [_latest(rule, rows) for rule in self._pins for rows in self._read(rule.stream)]
+        times = [_latest(rule, rows) for rule in self._pins for rows in self._read(rule.stream, True)]
         return np.sort(np.concatenate([np.empty(0, np.int64), *times]))
 
 

@@ -17,9 +17,9 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuprof.errors import Error
 from gpuprof.store import processes
@@ -27,7 +27,7 @@ from gpuprof.store.courier import Courier
 from gpuprof.store.launchers import place_from
 from gpuprof.store.ledger import Ledger, Unwritten
 from gpuprof.store.segments import SPOOL_VERSION, header_line, list_segments, number_of, segment_path, size_of
-from gpuprof.store.spool import IDENTITY_FILE, PLAN_FILE
+from gpuprof.store.spool import DELIVERED_FILE, IDENTITY_FILE, PLAN_FILE
 from gpuprof.store.spool_limits import SpoolLimits
 
 log = logging.getLogger("gpuprof")
@@ -62,13 +62,12 @@ class SpoolWriter:
         self._outlet.add([event_piece(stream, list(events))])
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     stream: str
     header: bytes
     body: bytes
-    count: int
-    """The records in it, should they be lost."""
+    records: int
+    """To count, should it be lost."""
 
 
 def event_piece(stream: str, events: Sequence[Any], count: int | None = None) -> Piece:
@@ -77,8 +76,13 @@ def event_piece(stream: str, events: Sequence[Any], count: int | None = None) ->
 
 
 def row_piece(stream: str, fields: Sequence[tuple[str, str]], body: bytes) -> Piece:
-    row_bytes = sum(int(type[2:]) for _, type in fields)
-    return Piece(stream, header_line(format="rows", fields=fields), body, len(body) // row_bytes)
+    header, row_bytes = _layout(tuple(fields))
+    return Piece(stream, header, body, len(body) // row_bytes)
+
+
+@cache
+def _layout(fields: tuple[tuple[str, str], ...]) -> tuple[bytes, int]:
+    return header_line(format="rows", fields=fields), sum(int(type[2:]) for _, type in fields)
 
 
 @dataclass
@@ -91,6 +95,7 @@ class _OpenSegment:
 class Outlet:
     def __init__(self, root: Path, parent: Outlet | None = None) -> None:
         self.root, self.folder = root, root / processes.process_name(os.getpid())
+        self._delivered_path = self.folder / DELIVERED_FILE
         self._ledger: Ledger = parent._ledger if parent else Ledger(root)
         self._limits: SpoolLimits = parent._limits if parent else _limits_of(root)
         self._is_forked, self._is_announced, self.is_released = parent is not None, False, False
@@ -107,9 +112,11 @@ class Outlet:
         if not self._is_announced:
             self._send([])
 
-    def add(self, pieces: Iterable[Piece]) -> None:
-        if pieces := [piece for piece in pieces if piece.body]:
-            self._send(pieces)
+    def add(self, pieces: Iterable[Piece], delivered_ns: int = 0) -> None:
+        """`delivered_ns` says that with these, every range up to that reading of the system clock is written."""
+        pieces = [piece for piece in pieces if piece.body]
+        if pieces or (delivered_ns and not self._failure):
+            self._send(pieces, delivered_ns)
 
     def conclude(self) -> None:
         """Wait for the disk, though not for ever, and give the count of what was lost. More may be added later."""
@@ -117,7 +124,11 @@ class Outlet:
             self._fail(_TOO_SLOW)
         elif self._given and not self.folder.exists():
             self._fail(os.strerror(errno.ENOENT))
-        if self._failure and self._told != (self._given, True) and not self._tell(is_final=True) and not self._is_late:
+        if not self._failure or self._told == (self._given, True):
+            return
+        told: list[bool] = []
+        Courier().send(lambda: told.append(self._tell(is_final=True)))  # the usual one may hang
+        if told != [True] and not self._is_late:
             log.warning("%s records were lost: %s", f"{self._given - self._written:,}", self._failure)
 
     @property
@@ -125,10 +136,10 @@ class Outlet:
         """A forked child can outlive its parent's capture."""
         return self._is_forked and not self.root.exists()
 
-    def _send(self, pieces: list[Piece]) -> None:
+    def _send(self, pieces: list[Piece], delivered_ns: int = 0) -> None:
         if self.is_released:
             return
-        count, size = sum(piece.count for piece in pieces), sum(len(piece.body) for piece in pieces)
+        count, size = sum(piece.records for piece in pieces), sum(len(piece.body) for piece in pieces)
         with self._counting:
             self._given += count
             has_room = self._given_bytes - self._taken_bytes <= _MOST_WAITING_BYTES
@@ -136,18 +147,20 @@ class Outlet:
         if not has_room:
             self._fail(_TOO_SLOW)
         else:
-            _courier.send(partial(self._write_all, pieces, time.time_ns()))
+            _courier.send(partial(self._write_all, pieces, time.time_ns(), delivered_ns))
         if not threading.main_thread().is_alive():
             self.conclude()
 
-    def _write_all(self, pieces: list[Piece], sent_ns: int) -> None:
+    def _write_all(self, pieces: list[Piece], sent_ns: int, delivered_ns: int) -> None:
         try:
             if not self._failure:
                 self._make_folder()
                 for piece in pieces:
                     self._write(piece)
-                    self._written += piece.count
+                    self._written += piece.records
                 self._good_ns = sent_ns
+                if delivered_ns:
+                    self._note_delivered(delivered_ns)
         except OSError as fault:
             self._fail(fault.strerror or str(fault))
         self._taken_bytes += sum(len(piece.body) for piece in pieces)
@@ -202,6 +215,15 @@ class Outlet:
         finally:
             os.close(file)
         segment.size += len(piece.body)
+
+    def _note_delivered(self, time_ns: int) -> None:
+        """In place, so that a reader never finds the file empty."""
+        file = os.open(self._delivered_path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.fchmod(file, 0o600)
+            os.write(file, b"%20d" % time_ns)
+        finally:
+            os.close(file)
 
     def _check_room(self, size: int) -> None:
         """Other writers fill the spool too, so it is measured anew now and then."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from gpuprof.soc import Soc
 
-IDENTITY_FILE, PLAN_FILE = "process.json", "plan.json"
+IDENTITY_FILE, PLAN_FILE, DELIVERED_FILE = "process.json", "plan.json", "delivered"
 
 
 def rank_from(environment: Mapping[str, str]) -> int | None:
@@ -80,6 +80,12 @@ class ProcessSpool:
                 rows = rows[(latest >= time) | (latest == 0)]
             yield rows
 
+    def _delivered_ns(self) -> int | None:
+        """The system clock up to which all of gpuprof's own ranges are written. Ask before reading them."""
+        with suppress(OSError, ValueError), (self.path / DELIVERED_FILE).open("rb") as file:
+            return min(abs(int(file.read(20))), 2**62)
+        return None
+
     def _hold(self) -> None:
         """Read all streams now, since old segments are being discarded."""
         self._held = read_together(self.path)
@@ -107,7 +113,7 @@ class Spool:
     """Set when a process asks for its own records while the capture is still going."""
     kept_from_ns: int | None = None
     """Under `keep_last`, the time from which on the records are complete. The core leaves out what is earlier."""
-    _is_over: bool = field(default=False, repr=False)
+    _is_over: bool = field(default=True, repr=False)
     _turn: ProcessSpool | None = field(default=None, repr=False)
 
     @property

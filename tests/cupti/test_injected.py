@@ -155,8 +155,8 @@ def test_the_program_goes_on_when_the_spool_is_full(machine, limit):
     profile = machine.record(full_disk + program) if limit == "file size" else machine.record(program, limit, 1)
     lost = sum(loss.count for loss in profile.losses if loss.kind == "dropped")
     assert 0 < len(profile.kernels) < 60_000
-    # The call's name is a record too.
-    assert len(profile.kernels) + len(profile.calls) + lost == 60_002
+    # The call's name is a record too, and so is the end of tracing.
+    assert len(profile.kernels) + len(profile.calls) + lost == 60_003
     assert machine.done.stdout == "done\n"
 
 
@@ -253,7 +253,7 @@ def test_profile_inside_run_joins_the_capture(machine):
 
 
 def test_another_injected_tool_is_refused_before_the_program_starts(machine):
-    done = machine.gpuprof("run", "--", "touch", "ran", CUDA_INJECTION64_PATH="/opt/libToolsInjection64.so")
+    done = machine.gpuprof("run", "--strict", "--", "touch", "ran", CUDA_INJECTION64_PATH="/opt/libToolsInjection64.so")
     assert done.returncode == 2
     assert "libToolsInjection64.so" in done.stderr
     assert not (machine.folder / "ran").exists()

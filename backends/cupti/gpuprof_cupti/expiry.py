@@ -1,5 +1,6 @@
 """Which of the collector's old records are still needed, under `keep_last`."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,25 @@ from gpuprof.plugins import Expiring, Sweep
 Rows = np.ndarray[Any, Any]
 
 _BEGIN, _END = range(2)
+# The collector remembers the numbers of no more than these, and may use them again (work.cpp, names.h).
+_REMEMBERED_SHAPES, _REMEMBERED_NAMES = 32768, 90_000
+_FUNCTION = re.compile(r"_*cu(da)?[A-Z0-9]\w*")
+
+
+def _shapes(shapes: Rows, sweep: Sweep) -> Rows:
+    is_used = np.isin(shapes["id"], list(sweep.values("cupti.kernels", "shape")))
+    is_used[-_REMEMBERED_SHAPES:] = True
+    return np.asarray(shapes[is_used])
+
+
+def _names(names: list[dict[str, Any]], sweep: Sweep) -> list[dict[str, Any]]:
+    """Those of CUDA's functions are remembered for good."""
+    used = (
+        sweep.values("cupti.shapes", "name") | sweep.values("cupti.nvtx", "name") | sweep.values("cupti.nvtx", "group")
+    )
+    forgotten = names[:-_REMEMBERED_NAMES]
+    still_needed = [name for name in forgotten if name["id"] in used or _FUNCTION.fullmatch(name["text"])]
+    return still_needed + names[len(forgotten) :]
 
 
 def _nvtx(events: Rows, sweep: Sweep) -> Rows:
@@ -44,6 +64,8 @@ EXPIRING = (
     Expiring("cupti.failed_calls", ("time",), is_referred_to=True),
     Expiring("cupti.telemetry", ("time",)),
     Expiring("cupti.nvtx", ("time",), _nvtx),
+    Expiring("cupti.shapes", (), _shapes),
+    Expiring("cupti.names", (), _names),
     Expiring("cupti.blocks", ("time",), _blocks),
     Expiring("cupti.allocating", (), _callers),
     Expiring("cupti.pools", ("time",), _pools),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuprof.plugins import ProcessSpool, Spool
@@ -96,8 +97,8 @@ class Trace:
             **{name: pa.array(np.ascontiguousarray(shapes[name])) for name in _PLAIN_SHAPE_FIELDS},
             **{f"cluster_{axis}": null_where(shapes[f"cluster_{axis}"], 0) for axis in "xyz"},
         }
-        # Shapes are numbered in the order written; a kill can leave a launch whose shape never was.
-        shape = pa.array(kernels["shape"].astype(np.int64), mask=kernels["shape"] >= len(shapes))
+        # A kill can leave a launch whose shape was never written.
+        shape = pc.index_in(np.ascontiguousarray(kernels["shape"]), pa.array(np.ascontiguousarray(shapes["id"])))
         columns = {name: values.take(shape) for name, values in described.items()}
         if shape.null_count:
             columns["raw_name"] = columns["raw_name"].cast(pa.string()).fill_null(UNNAMED)

@@ -8,6 +8,7 @@ from gpuprof.plugins import (
     Backend,
     Bridge,
     Check,
+    Error,
     Item,
     Launch,
     Option,
@@ -60,6 +61,8 @@ class RocprofBackend(Backend):
     def prepare(self, plan: Plan) -> Plan:
         from gpuprof_rocprof.launching import Passes
 
+        if "spool_limit_mib" in plan.options:
+            raise Error("AMD's tools write their own files, which --spool-limit-mib cannot bound. Leave it out.")
         self._passes = Passes(tools.choose(str(plan.options.get("tool", "")), plan.soc))
         return self._passes.prepare(plan)
 

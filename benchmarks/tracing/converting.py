@@ -1,0 +1,48 @@
+"""The peak memory of converting 10 million kernels: one process at a time as `run` does, and all at once.
+
+    python benchmarks/tracing/converting.py --processes 8
+
+It needs what keep_last.py does. The program's last act is to link its spool into a second folder, from which
+`gpuprof export` then converts the same records all at once.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from keep_last import side_by_side
+
+import gpuprof
+
+
+def peak_mib(folder: str, *arguments: str) -> float:
+    child = subprocess.Popen([sys.executable, "-m", "gpuprof", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    assert child.returncode == 0
+    return usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--launches", type=int, default=10_000_000)
+    parser.add_argument("--processes", type=int, default=8)
+    given = parser.parse_args()
+    program = f"{side_by_side(given.processes, given.launches, 1, 0, 3600)}; cp -al out linked"
+    with tempfile.TemporaryDirectory() as folder:
+        apart = peak_mib(folder, "run", "-q", "--backend", "cupti", "-o", "out", "--", "sh", "-c", program)
+        ended, began = time.time(), Path(folder, "linked").stat().st_ctime
+        profile = gpuprof.load(f"{folder}/out")
+        print(f"{profile.summary()['calls'].sum():,} kernels in {given.processes} processes; losses: {profile.losses}")
+        print(f"one at a time: {apart:,.0f} MiB, {ended - began:.1f} s", flush=True)
+        began = time.time()
+        together = peak_mib(folder, "export", "-q", "linked", "--to", "gpuprof", "-o", "exported")
+        print(f"all at once:   {together:,.0f} MiB, {time.time() - began:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
