@@ -108,20 +108,17 @@ def test_a_restart_adds_to_the_latest_job_and_force_replaces_all_of_it(launch):
     assert len(after) == 2 and not after & before
 
 
-@pytest.mark.parametrize("inside", ["profile", "autostart"])
-def test_each_rank_may_record_itself(tmp_path, inside):
-    program = "import gpuprof\nwith gpuprof.profile(): gpuprof.mark('here')" if inside == "profile" else MARKING[2]
-    settings = {"GPUPROF_OUTPUT": str(tmp_path / "job"), "GPUPROF_BACKEND": "host", "OMPI_COMM_WORLD_SIZE": "2"}
-    settings |= {"GPUPROF_AUTOSTART": "1"} if inside == "autostart" else {}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", program],
-            env=os.environ | settings | {"OMPI_COMM_WORLD_RANK": rank},
-            stderr=subprocess.PIPE,
-        )
-        for rank in "01"
+def test_each_rank_may_record_itself(tmp_path):
+    job = {"GPUPROF_OUTPUT": str(tmp_path / "job"), "GPUPROF_BACKEND": "host", "OMPI_COMM_WORLD_SIZE": "2"}
+    ways = [
+        ("import gpuprof\nwith gpuprof.profile(): gpuprof.mark('here')", {"OMPI_COMM_WORLD_RANK": "0"}),
+        (MARKING[2], {"OMPI_COMM_WORLD_RANK": "1", "GPUPROF_AUTOSTART": "1"}),
     ]
-    assert [rank.communicate()[1].count(b"saved") for rank in ranks] == [inside == "autostart", 0]
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", program], env=os.environ | job | own, stderr=subprocess.PIPE)
+        for program, own in ways
+    ]
+    assert [rank.communicate()[1] for rank in ranks] == [b"", b""]
     assert places(tmp_path / "job") == [(0, 2, None), (1, 2, None)]
 
 

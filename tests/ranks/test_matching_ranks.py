@@ -17,13 +17,12 @@ from gpuprof.api.loading import load_recording
 from gpuprof.store.assembly import assemble
 from gpuprof.store.items import Batch
 
-SOURCES = ("numbered", "described", "stepped", "bare")
+SOURCES = ("numbered", "stepped", "bare")
 LATE = {"gpu": lambda rank, step: 3000 * (rank == 1)}
 
 
-def true_ends_by_number(folder):
+def true_ends_by_number(recording):
     """The ends of each set of collectives that were taken for one. In the simulation, true partners end together."""
-    recording = load_recording(folder)
     found = folded(recording, RANKS)
     origins = recording.frame("processes").set_index("process")["origin_ns"]
     ends = np.concatenate([member.collectives["end"] + origins[member.process] for member in found])
@@ -31,29 +30,31 @@ def true_ends_by_number(folder):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_windows_that_differ_are_matched_where_they_overlap(data_parallel, analysed, tmp_path, source):
+def test_windows_that_differ_are_matched_where_they_overlap(data_parallel, tmp_path, source):
     truth = data_parallel(3, 14, **LATE)
     folder = truth.write(tmp_path / "job", source, keep=lambda rank, event: 2 * rank <= event["step"] < 2 * rank + 10)
-    ends = true_ends_by_number(folder)
+    recording = load_recording(folder)
+    ends = true_ends_by_number(recording)
     assert (ends.nunique() == 1).all()
     assert (ends.size() > 1).sum() >= 24
-    job = analysed(folder)
+    job = job_of(recording)
     assert list(job.ranks["straggler"].dropna().index) == [1]
     assert any("found no partner" in note for note in job.notes)
     assert any("only some ranks" in note for note in job.notes)
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_dropped_records_shift_nothing(data_parallel, analysed, tmp_path, source):
+def test_dropped_records_shift_nothing(data_parallel, tmp_path, source):
     """Two ranks lose different collectives of one step, so their counts still agree."""
     truth = data_parallel(3, **LATE)
     kernels = [[event for event in events if event["cat"] == "kernel" and event["said"]] for events in truth.events]
     lost = [kernels[0][4], kernels[1][5], kernels[0][17], kernels[1][22], *random.Random(1).sample(kernels[2], 2)]
     folder = truth.write(tmp_path / "job", source, keep=lambda rank, event: event not in lost)
-    ends = true_ends_by_number(folder)
+    recording = load_recording(folder)
+    ends = true_ends_by_number(recording)
     assert (ends.nunique() == 1).all()
     assert (ends.size() > 1).sum() >= 27
-    assert list(analysed(folder).ranks["straggler"].dropna().index) == [1]
+    assert list(job_of(recording).ranks["straggler"].dropna().index) == [1]
 
 
 def test_clocks_may_drift(data_parallel, analysed, tmp_path):

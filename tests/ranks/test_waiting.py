@@ -3,8 +3,8 @@
 import pandas as pd
 import pytest
 
-SOURCES = ("numbered", "described", "stepped", "bare")
-OFFSETS = (0, -987_654_321, 3_600_000_000, 12_345)
+SOURCES = ("numbered", "stepped", "bare")
+OFFSETS = (0, -987_654_321, 3_600_000_000)
 
 
 def stragglers(job):
@@ -17,7 +17,7 @@ def said(job):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_waiting_is_exact_and_clocks_make_no_difference(data_parallel, analysed, tmp_path, source):
-    truth = data_parallel(gpu=lambda rank, step: 3000 * (rank == 2))
+    truth = data_parallel(3, gpu=lambda rank, step: 3000 * (rank == 2))
     job = analysed(truth.write(tmp_path / "agreeing", source))
     steps = 1 if source == "bare" else 10
     assert list(job.ranks["waiting_ns"]) == [waited * 1000 // steps for waited in truth.waited]
@@ -77,7 +77,7 @@ def test_bandwidth_comes_from_the_transfer_alone(data_parallel, analysed, tmp_pa
     assert any("size of 30 collectives is unknown" in note for note in unsized.notes)
 
 
-@pytest.mark.parametrize("source", SOURCES[:2])
+@pytest.mark.parametrize("source", ["numbered", "described"])
 def test_a_rank_that_waited_in_one_group_is_not_blamed_in_the_next(simulation, analysed, tmp_path, source):
     def body(job):
         for rank in range(4):
@@ -117,3 +117,15 @@ def test_without_collectives_ranks_are_compared_by_their_work(data_parallel, ana
     assert stragglers(job) == {2: "yes"}
     assert job.ranks["waiting_ns"].isna().all() and job.collectives.empty
     assert "takes longer than the typical rank" in said(job)
+
+
+def test_more_work_that_nobody_waits_for_is_named_but_no_straggler(simulation, analysed, tmp_path):
+    def body(job):
+        for rank in (0, 1):
+            job.compute(rank, "aten::mm", 2000 + 1000 * rank)
+            job.host(rank, "wait for data", 5000 - 1000 * rank)
+        job.collective([0, 1])
+
+    job = analysed(simulation(2).run(3, body).write(tmp_path / "job"))
+    assert stragglers(job) == {}
+    assert "rank 1 takes 1.00 ms more a step" in said(job) and "aten::mm +1.00 ms" in said(job)

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from gpuprof.analysis.ranks.results import Job, Straggler
-from gpuprof.analysis.ranks.stragglers import LEAST_STRETCHES
+from gpuprof.analysis.ranks.stragglers import LATE_SHARE, LEAST_STRETCHES
 from gpuprof.analysis.results import Finding
 from gpuprof.analysis.wording import counted, duration, percent, signed, title
 
 _NOTABLE_SHARE = 0.05
 _LEAST_CAUSE_SHARE = 0.25
+_UNEVEN_SHARE = 0.1
 _MOST_LISTED = 8
 _HOW_OFTEN = {"persistent": "persistently ", "intermittent": "at times ", "once": "once ", "yes": ""}
 
@@ -30,7 +31,9 @@ def job_findings(job: Job) -> Iterator[Finding]:
         yield _crowd(job, late)
     for straggler in job.stragglers[: 1 if len(late) > len(job.stragglers) else None]:
         yield _straggler(job, straggler)
-    yield from _waiting(job, has_straggler=len(late) > 0)
+    uneven = [] if len(late) else list(_uneven_work(job))
+    yield from uneven
+    yield from _waiting(job, has_straggler=len(late) > 0, is_uneven=bool(uneven))
 
 
 def _crowd(job: Job, late: pd.DataFrame) -> Finding:
@@ -84,7 +87,24 @@ def _cause(time: int, place: str, names: list[tuple[str, int]]) -> str:
     return f"It spends {duration(time)} more {place} than the typical rank{within and f': {within}'}."
 
 
-def _waiting(job: Job, has_straggler: bool) -> Iterator[Finding]:
+def _uneven_work(job: Job) -> Iterator[Finding]:
+    """A rank may work longer without the collectives showing it, for instance while the host sets the pace."""
+    ranks, typical = job.ranks.dropna(subset=["busy_ns", "waiting_ns"]), job.typical("busy_ns")
+    if ranks.empty:
+        return
+    longest: dict[Any, Any] = ranks.loc[ranks["busy_ns"].idxmax()].to_dict()
+    excess = longest["busy_ns"] - typical
+    if excess > max(_UNEVEN_SHARE * typical, LATE_SHARE * job.typical("time_ns")):
+        operators = job.operators[job.operators["slowest"] == longest["name"]][:3]
+        yield Finding(
+            f"GPU work is uneven: {longest['name']} takes {duration(excess)} more {job.per} than the typical rank, "
+            "though the collectives do not show the others waiting for it.",
+            _cause(excess, "on the GPU", list(zip(operators["name"], operators["excess_ns"], strict=True))),
+            "straggler",
+        )
+
+
+def _waiting(job: Job, has_straggler: bool, is_uneven: bool) -> Iterator[Finding]:
     waiting, transfer = (job.ranks[name].dropna().to_numpy(float) for name in ("waiting_ns", "transfer_ns"))
     if not len(waiting):
         return
@@ -101,7 +121,7 @@ def _waiting(job: Job, has_straggler: bool) -> Iterator[Finding]:
         f"{job.per}, in {counted(job.collectives['matched'].sum(), 'matched collective')}."
     )
     if waiting.mean() < _NOTABLE_SHARE * job.typical("time_ns"):
-        if not has_straggler:
+        if not has_straggler and not is_uneven:
             yield Finding(f"{ranks} keep pace with each other: none is a straggler.", evidence, "balanced")
         return
     sentence = f"{ranks} wait for each other for {percent(waiting.mean(), both)} of the time that collectives take"
