@@ -77,7 +77,11 @@ def _digest(process: Process) -> _Telemetry:
         if len(time) < 2 or time[-1] == time[0]:
             continue
         duration, total = int(time[-1] - time[0]), float(joules[-1] - joules[0])
-        row = {"process": process.name, "device": None if pd.isna(device) else int(device), "source": source}
+        row: dict[str, Any] = {
+            "process": process.name,
+            "device": None if pd.isna(device) else int(device),
+            "source": source,
+        }
         row |= {"duration_ns": duration, "energy_joules": total or None}
         row["mean_power_watts"] = total * 1e9 / duration or None
         boards.append(_with_steps(_Board(row, (time, joules)), steps))

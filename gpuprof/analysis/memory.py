@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuprof.analysis.attribution import Flags, RangeTree, positions_in, take
+from gpuprof.analysis.launches import tree_of
 from gpuprof.analysis.memory_pools import DIRECT, counted_once
 from gpuprof.analysis.nesting import NONE, Integers, link_allocations
 from gpuprof.analysis.reduction import Process, once
@@ -95,13 +96,15 @@ class Place:
 @once
 def places_in(process: Process) -> list[Place]:
     """The devices first."""
-    return list(places_of(link_allocations(process.part)))
+    if "allocations" not in process.part.tables:
+        return []
+    return list(places_of(link_allocations(process.part), tree_of(process)))
 
 
-def places_of(part: Part) -> Iterator[Place]:
+def places_of(part: Part, tree: RangeTree | None = None) -> Iterator[Place]:
     if "allocations" not in part.tables:
         return
-    grouped = _rows(part).groupby(["place", "device"], observed=True)
+    grouped = _rows(part, tree or RangeTree.of(part)).groupby(["place", "device"], observed=True)
     for (place, number), rows in sorted(grouped, key=lambda group: (_PLACE_ORDER.index(group[0][0]), group[0][1])):
         where = (part.process, place, None if number == NONE else int(number))
         counted = counted_once(rows)
@@ -132,7 +135,7 @@ def by_origin(usage: Usage, column: str = "range") -> pd.DataFrame:
     return table.sort_values(["alive_at_peak_bytes", "allocated_bytes"], ascending=False, kind="stable")
 
 
-def _rows(part: Part) -> pd.DataFrame:
+def _rows(part: Part, tree: RangeTree) -> pd.DataFrame:
     table = part.table("allocations")
     table = table.filter(table["size_bytes"].is_valid())
     numbers = {
@@ -147,7 +150,6 @@ def _rows(part: Part) -> pd.DataFrame:
         name: table[name].cast(pa.string()).fill_null(UNKNOWN).dictionary_encode() for name in ("place", "allocator")
     }
     rows = pa.table(numbers | texts).to_pandas()
-    tree = RangeTree.of(part)
     names = tree.ranges["name"].astype(object)
     # Numbered steps are one range, run again and again.
     names = names.mask(tree.is_step, names[tree.is_step].str.replace(r"(?<=\D)[ #_:]*\d+$", "", regex=True))

@@ -11,11 +11,14 @@ from gpuprof.analysis.categories import CATEGORIES, COPY
 from gpuprof.analysis.launches import launches_in
 from gpuprof.analysis.nesting import NONE, Integers
 from gpuprof.analysis.peaks import (
+    KernelSums,
     WorkSums,
     add_work,
     finish_work,
     floors,
     is_latency_bound,
+    kernel_sums,
+    kernel_table,
     roofline_points,
     work_sums,
 )
@@ -25,7 +28,6 @@ from gpuprof.store.recording import Recording
 
 _IDENTITY = ["name", "shapes", "dtypes", "kind"]
 _SUMMED = ["name", "category", "duration", "count", "flops", "bytes", "precision", "is_counted"]
-_BY_KERNEL = {"row": np.int64, "name": object, "category": object, "launches": np.int64, "total_ns": np.int64}
 
 Identity = tuple[str | None, ...]
 
@@ -61,28 +63,18 @@ def category_totals(recording: Recording) -> pd.DataFrame:
 class _OperatorSums:
     identities: list[Identity]
     work: WorkSums
-    kernels: dict[tuple[int, str, str], tuple[int, int]]
-    """Launches and time, by row, name and category."""
+    kernels: KernelSums
 
 
 def _by_operator(process: Process) -> _OperatorSums:
     identities, kernels = _identified(process)
-    names = kernels["name"].cat.categories.tolist()
-    shape = (len(identities) + 1, len(names) + 1, len(CATEGORIES))
-    codes = (kernels["row"].to_numpy(), *(kernels[column].cat.codes.to_numpy() for column in ("name", "category")))
-    cell, cells = pd.factorize((codes[0] * shape[1] + codes[1]) * shape[2] + codes[2], sort=True)
-    sums = np.zeros((2, len(cells)), np.int64)
-    for line, column in zip(sums, ("count", "duration"), strict=True):
-        np.add.at(line, cell, kernels[column].to_numpy())
-    rows = zip(*(each.tolist() for each in (*np.unravel_index(cells, shape), *sums)), strict=True)
-    by_kernel = {(row, names[name], CATEGORIES[kind]): (count, time) for row, name, kind, count, time in rows}
-    return _OperatorSums(identities, work_sums(kernels, len(identities)), by_kernel)
+    return _OperatorSums(identities, work_sums(kernels, len(identities)), kernel_sums(kernels))
 
 
 def _merge_operators(pieces: Sequence[_OperatorSums]) -> _OperatorSums:
     numbers: dict[Identity, int] = {}
     rows = [[numbers.setdefault(each, len(numbers)) for each in piece.identities] for piece in pieces]
-    kernels: dict[tuple[int, str, str], tuple[int, int]] = {}
+    kernels: KernelSums = {}
     for piece, row in zip(pieces, rows, strict=True):
         for (own, name, category), (launches, time) in piece.kernels.items():
             so_far = kernels.get(key := (row[own], name, category), (0, 0))
@@ -99,10 +91,11 @@ def operator_tables(recording: Recording, soc: Soc | None) -> tuple[pd.DataFrame
     sums = folded(recording, OPERATOR_SUMS)
     identities = pd.DataFrame(sums.identities, columns=_IDENTITY, dtype=object)
     work = pd.concat([identities, finish_work(sums.work)], axis="columns")
-    kernels = pd.DataFrame([(*key, *each) for key, each in sums.kernels.items()], columns=list(_BY_KERNEL))
-    kernels = kernels.astype(_BY_KERNEL)
     work = work[work["launches"] > 0].sort_values("total_ns", ascending=False, kind="stable")
-    kernels["row"] = work.index.get_indexer(kernels["row"])
+    place = {own: at for at, own in enumerate(work.index.tolist())}
+    kernels = kernel_table(
+        {(place.get(row, NONE), name, kind): each for (row, name, kind), each in sums.kernels.items()}
+    )
     work = work.reset_index(drop=True).assign(row=np.arange(len(work)))
     least = floors(work, soc)
     time = work["total_ns"].where(work["total_ns"] > 0)
@@ -118,7 +111,6 @@ def operator_tables(recording: Recording, soc: Soc | None) -> tuple[pd.DataFrame
         percent_of_peak=100 * least["floor_ns"] / time,
         estimated_from=source.where(work["flops"].notna() | work["bytes"].notna(), None),
     )
-    kernels = kernels.sort_values(["row", "total_ns"], ascending=[True, False], kind="stable", ignore_index=True)
     return operators, kernels, roofline_points(work, soc).reset_index(drop=True)
 
 

@@ -20,6 +20,10 @@ _LEAST_FLOOR_NS = 1_000
 _LEAST_KNOWN_SHARE = 0.9
 _COUNTS = ["total_ns", "launches", "calls", "counted"]
 _AMOUNTS = ["flops", "bytes", "short_ns", "with_flops_ns", "with_bytes_ns"]
+_BY_KERNEL = {"row": np.int64, "name": object, "category": object, "launches": np.int64, "total_ns": np.int64}
+
+KernelSums = dict[tuple[int, str, str], tuple[int, int]]
+"""Launches and time, by row, name and category."""
 
 PEAK_ASSUMPTIONS = (
     "FLOPs and bytes come from counters where there are some, and else from input shapes: each input read "
@@ -137,9 +141,29 @@ def roofline_points(work: pd.DataFrame, soc: Soc | None) -> pd.DataFrame:
     )
 
 
-def kernels_by_row(kernels: pd.DataFrame) -> pd.DataFrame:
+def kernel_sums(kernels: pd.DataFrame) -> KernelSums:
+    names = kernels["name"].cat.categories.tolist()
+    row, name, category = (
+        kernels["row"].to_numpy(),
+        *(kernels[each].cat.codes.to_numpy() for each in ("name", "category")),
+    )
+    shape = (row.max(initial=0) + 1, len(names) + 1, len(CATEGORIES))
+    cell, cells = pd.factorize(np.ravel_multi_index((row, name, category), shape), sort=True)
+    sums = np.zeros((2, len(cells)), np.int64)
+    for line, column in zip(sums, ("count", "duration"), strict=True):
+        np.add.at(line, cell, kernels[column].to_numpy())
+    rows = zip(*(each.tolist() for each in (*np.unravel_index(cells, shape), *sums)), strict=True)
+    return {(row, names[name], CATEGORIES[kind]): (count, time) for row, name, kind, count, time in rows}
+
+
+def kernel_table(sums: KernelSums) -> pd.DataFrame:
     """row, name, category, launches, total_ns; largest first within a row."""
-    grouped = kernels.groupby(["row", "name", "category"], observed=True)
-    found = grouped.agg(launches=("count", "sum"), total_ns=("duration", "sum")).reset_index()
-    found = found.astype({"name": object, "category": object})
-    return found.sort_values(["row", "total_ns"], ascending=[True, False], kind="stable", ignore_index=True)
+    rows = sorted(((*key, *each) for key, each in sums.items()), key=lambda row: (row[0], -row[-1]))
+    columns = ([row[at] for row in rows] for at in range(len(_BY_KERNEL)))
+    return pd.DataFrame(
+        {name: pd.Series(own, dtype=kind) for (name, kind), own in zip(_BY_KERNEL.items(), columns, strict=True)}
+    )
+
+
+def kernels_by_row(kernels: pd.DataFrame) -> pd.DataFrame:
+    return kernel_table(kernel_sums(kernels))

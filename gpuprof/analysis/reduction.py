@@ -194,10 +194,11 @@ class _Fold:
 
 def _passed_over(recording: Reducible, reductions: list[Reduction[Any]]) -> Reducible:
     parts = recording.parts or (Part("main", {}),)
+    losses: dict[str, Loss] = {}
     if len(parts) == 1 and recording.workers.scheduler is None:
         # The only process stays open, since it is also the one that reports show.
         found = _digest(reductions, process_named(recording, parts[0].process))
-        results, losses = dict(zip(reductions, found.values, strict=True)), {}
+        results = dict(zip(reductions, found.values, strict=True))
     else:
         results, losses = _fold(recording, parts, reductions)
     kept = recording.with_parts(part for part in recording.parts if part.process not in losses)

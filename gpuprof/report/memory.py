@@ -9,7 +9,7 @@ import pandas as pd
 from gpuprof.analysis.attribution import Flags
 from gpuprof.analysis.listed import Listed, merge_listed
 from gpuprof.analysis.memory import BEFORE, EARLIER, NEVER, NO_RANGE, Place, Usage, by_origin, places_in
-from gpuprof.analysis.reduction import Process, Reduction, folded
+from gpuprof.analysis.reduction import Process, Reduction, folded, joined
 from gpuprof.errors import Error
 from gpuprof.report.view import Field, TableView
 from gpuprof.store.recording import Recording
@@ -48,24 +48,22 @@ _BLOCK_FIELDS = (
 
 
 @dataclass(frozen=True, eq=False)
-class _Memory:
-    """What the tables need of some processes. Each frame has process, place and device in front."""
+class _Levels:
+    rows: list[dict[str, object]]
+    traits: frozenset[str]
 
-    levels: list[pd.DataFrame]
+
+@dataclass(frozen=True, eq=False)
+class _Details:
     origins: Listed[tuple[pd.DataFrame, pd.DataFrame]]
     """By range, and by operator."""
     blocks: Listed[tuple[pd.DataFrame, pd.DataFrame]]
     """Alive at the peak, and at exit."""
-    traits: frozenset[str]
 
 
-def _digest(process: Process) -> _Memory:
-    if not (found := places_in(process)):
-        return _Memory([], Listed(), Listed(), frozenset())
+def _levels_in(process: Process) -> _Levels:
+    found = places_in(process)
     totals = [place.total for place in found]
-    ranges, operators = (_stacked((each, by_origin(each, by)) for each in totals) for by in ("range", "operator"))
-    at_peak = _stacked((usage, _blocks(usage, usage.is_alive_at_peak)) for usage in totals)
-    at_exit = _stacked((usage, _blocks(usage, usage.is_alive_at_exit)) for usage in totals)
     thread = process.part.table("allocations", ["thread"])["thread"]
     traits = {
         "operators": any((~usage.blocks["operator"].isin([NO_RANGE, EARLIER])).any() for usage in totals),
@@ -74,30 +72,35 @@ def _digest(process: Process) -> _Memory:
         "host": any(usage.place == "host" for usage in totals),
         "unknown reserves": any(usage.reserves is None for usage in totals),
     }
-    return _Memory(
-        [_stacked((usage, _levels(usage)) for place in found for usage in _listed(place))],
-        Listed.of((ranges, operators), len(ranges) + len(operators)),
-        Listed.of((at_peak, at_exit), len(at_peak) + len(at_exit)),
-        frozenset(name for name, holds in traits.items() if holds),
-    )
+    rows = [_levels(usage) for place in found for usage in _listed(place)]
+    return _Levels(rows, frozenset(name for name, holds in traits.items() if holds))
 
 
-def _merge(pieces: Sequence[_Memory]) -> _Memory:
-    levels = [each for piece in pieces for each in piece.levels]
-    return _Memory(
-        levels and [pd.concat(levels, ignore_index=True)],
-        merge_listed([piece.origins for piece in pieces]),
-        merge_listed([piece.blocks for piece in pieces]),
-        frozenset().union(*(piece.traits for piece in pieces)),
-    )
+def _merge_levels(pieces: Sequence[_Levels]) -> _Levels:
+    return _Levels(joined([each.rows for each in pieces]), frozenset().union(*(each.traits for each in pieces)))
 
 
-_MEMORY = Reduction(_digest, _merge, table="allocations")
-NEEDS = (_MEMORY,)
+def _details_in(process: Process) -> _Details:
+    if not (totals := [place.total for place in places_in(process)]):
+        return _Details(Listed(), Listed())
+    ranges, operators = (_stacked((each, by_origin(each, by)) for each in totals) for by in ("range", "operator"))
+    at_peak = _stacked((usage, _blocks(usage, usage.is_alive_at_peak)) for usage in totals)
+    at_exit = _stacked((usage, _blocks(usage, usage.is_alive_at_exit)) for usage in totals)
+    origins = Listed.of((ranges, operators), len(ranges) + len(operators))
+    return _Details(origins, Listed.of((at_peak, at_exit), len(at_peak) + len(at_exit)))
+
+
+def _merge_details(pieces: Sequence[_Details]) -> _Details:
+    return _Details(merge_listed([each.origins for each in pieces]), merge_listed([each.blocks for each in pieces]))
+
+
+LEVELS = Reduction(_levels_in, _merge_levels, table="allocations")
+_DETAILS = Reduction(_details_in, _merge_details, table="allocations")
+NEEDS = (LEVELS, _DETAILS)
 
 
 def has_memory(recording: Recording) -> bool:
-    return "allocations" in recording.table_names and bool(folded(recording, _MEMORY).levels)
+    return "allocations" in recording.table_names and bool(folded(recording, LEVELS).rows)
 
 
 def memory_tables(recording: Recording) -> list[TableView]:
@@ -106,14 +109,14 @@ def memory_tables(recording: Recording) -> list[TableView]:
             "this profile has no allocations. Record them with `gpuprof run --collect memory`, "
             "or with profile_memory=True in torch.profiler."
         )
-    found = folded(recording, _MEMORY)
-    has_operators = "operators" in found.traits
+    levels, found = folded(recording, LEVELS), folded(recording, _DETAILS)
+    has_operators = "operators" in levels.traits
     block_fields = [field for field in _BLOCK_FIELDS if has_operators or field.key != "operator"]
-    ranges, operators = (_named(frames, found) for frames in zip(*found.origins.items, strict=True))
-    at_peak, at_exit = (_named(frames, found) for frames in zip(*found.blocks.items, strict=True))
+    ranges, operators = (_named(frames, levels) for frames in zip(*found.origins.items, strict=True))
+    at_peak, at_exit = (_named(frames, levels) for frames in zip(*found.blocks.items, strict=True))
     by_range = (*_ORIGIN_FIELDS, Field("range", "Range"))
     tables = [
-        TableView("ranges", "Memory by range", ranges, by_range, " ".join(_range_caveats(recording, found))),
+        TableView("ranges", "Memory by range", ranges, by_range, " ".join(_range_caveats(recording, levels, found))),
         level_table(recording),
         TableView("alive_at_peak", "Alive at the peak", at_peak, block_fields, found.blocks.omission),
         TableView("alive_at_exit", "Alive at exit", at_exit, block_fields[:-1], found.blocks.omission),
@@ -126,9 +129,10 @@ def memory_tables(recording: Recording) -> list[TableView]:
 
 
 def level_table(recording: Recording) -> TableView:
-    found = folded(recording, _MEMORY)
+    found = folded(recording, LEVELS)
+    rows = pd.DataFrame({name: _column(name, [row[name] for row in found.rows]) for name in found.rows[0]})
     caveats = " ".join(_place_caveats(recording, found))
-    return TableView("places", "Memory by place", _named(found.levels, found), _PLACE_FIELDS, caveats)
+    return TableView("places", "Memory by place", _named([rows], found), _PLACE_FIELDS, caveats)
 
 
 def place_name(usage: Usage, with_process: bool = False) -> str:
@@ -136,9 +140,14 @@ def place_name(usage: Usage, with_process: bool = False) -> str:
     return f"{usage.process} {name}" if with_process else name
 
 
-def _named(frames: Sequence[pd.DataFrame], found: _Memory) -> pd.DataFrame:
+def _column(name: str, values: list[object]) -> object:
+    return values if name in ("process", "place", "allocator", "where") else pd.array(values, "Int64")
+
+
+def _named(frames: Sequence[pd.DataFrame], found: _Levels) -> pd.DataFrame:
     rows = pd.concat(frames, ignore_index=True)
-    return rows if found.origins.processes == 1 else rows.assign(where=rows["process"] + " " + rows["where"])
+    is_alone = len({row["process"] for row in found.rows}) == 1
+    return rows if is_alone else rows.assign(where=rows["process"] + " " + rows["where"])
 
 
 def _listed(place: Place) -> list[Usage]:
@@ -154,9 +163,13 @@ def _stacked(pieces: Iterable[tuple[Usage, pd.DataFrame]]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def _levels(usage: Usage) -> pd.DataFrame:
+def _levels(usage: Usage) -> dict[str, object]:
     allocated, reserved = usage.allocated, usage.reserved
-    figures = {
+    return {
+        "process": usage.process,
+        "place": usage.place,
+        "device": usage.device,
+        "allocator": usage.allocator or ALL,
         "allocations": int((usage.blocks["begin"] != BEFORE).sum()),
         "frees": int((~usage.is_alive_at_exit).sum()),
         "peak_allocated_bytes": allocated.peak,
@@ -164,9 +177,8 @@ def _levels(usage: Usage) -> pd.DataFrame:
         "current_allocated_bytes": allocated.last,
         "current_reserved_bytes": reserved and reserved.last,
         "peak_ns": None if allocated.peak_time == BEFORE else allocated.peak_time,
+        "where": place_name(usage),
     }
-    columns = {name: pd.array([value], "Int64") for name, value in figures.items()}
-    return pd.DataFrame({"allocator": usage.allocator or ALL, **columns})
 
 
 def _blocks(usage: Usage, chosen: Flags) -> pd.DataFrame:
@@ -186,15 +198,15 @@ def _blocks(usage: Usage, chosen: Flags) -> pd.DataFrame:
     )
 
 
-def _range_caveats(recording: Recording, found: _Memory) -> Iterator[str]:
+def _range_caveats(recording: Recording, levels: _Levels, found: _Details) -> Iterator[str]:
     yield "A free counts in the range where it happened; bytes alive count in the range that allocated them."
-    if "threads" not in found.traits and "ranges" in recording.table_names:
+    if "threads" not in levels.traits and "ranges" in recording.table_names:
         yield "This source does not say which thread allocated, so blocks are tied to ranges by their times alone."
     if found.origins.omission:
         yield found.origins.omission
 
 
-def _place_caveats(recording: Recording, found: _Memory) -> Iterator[str]:
+def _place_caveats(recording: Recording, found: _Levels) -> Iterator[str]:
     if "memory" not in recording.info.collect:
         yield "Memory that was allocated before this trace began, and never freed in it, may be missing."
     if "pools in pools" in found.traits:

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
+from gpuprof.analysis.reduction import Process
 from gpuprof.report.html import page as page_module
 from gpuprof.report.html import profile_page
 from gpuprof.report.html.timeline import tracks
@@ -86,7 +87,7 @@ def test_merging_is_stated_and_leaves_a_stretch_whole(made_up, open_page, monkey
 
 def test_streams_that_are_left_out_are_counted():
     kernels = {"raw_name": "k", "stream": list(range(30)), "start_ns": [*[0] * 29, None], "duration_ns": 5}
-    found = lanes_of(assemble([Batch("kernels", kernels)], "a test").parts[0])
+    found = lanes_of(Process(assemble([Batch("kernels", kernels)], "a test").parts[0]))
     assert len(found.lanes) == 24
     assert found.omissions == ["5 events on 5 less busy streams", "1 GPU event with no usable time"]
 

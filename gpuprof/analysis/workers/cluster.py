@@ -61,7 +61,7 @@ def _lost(address: str) -> Error:
 class _Job:
     def __init__(self, client: Any, address: str, function: Callable[[Any], Any], path: Path | None) -> None:
         self._client, self._address, self._function = client, address, function
-        self._task = _task({name: version(name) for name in _SAME_EVERYWHERE}, path and os.fspath(path))
+        self._task = _task({name: version(name) for name in _SAME_EVERYWHERE}, os.fspath(path) if path else None)
 
     def results(self, items: Sequence[Any]) -> Generator[Any, None, None]:
         waiting: deque[tuple[Any, Any]] = deque()

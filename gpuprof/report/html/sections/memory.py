@@ -10,12 +10,12 @@ from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content, Table
 from gpuprof.report.html.sections._curves import STYLES, Chart, Curve, chart_context
 from gpuprof.report.html.sections._sides import side_by_side
-from gpuprof.report.memory import NEEDS, has_memory, level_table, memory_tables, place_name
+from gpuprof.report.memory import LEVELS, NEEDS, has_memory, level_table, memory_tables, place_name
 from gpuprof.report.units import size
 
 ORDER = 62
 TITLE = "Memory"
-PROFILE_NEEDS = PAIR_NEEDS = NEEDS
+PROFILE_NEEDS, PAIR_NEEDS = NEEDS, (LEVELS,)
 _MOST_CHARTS = 8
 _OPEN_TABLES = ("places", "ranges")
 

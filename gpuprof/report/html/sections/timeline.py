@@ -28,7 +28,7 @@ PROFILE_NEEDS = PAIR_NEEDS = (Reduction(_read, nothing, least_parts=2),)
 def for_profile(overview: Overview) -> Content | None:
     parts = sorted(first_pass(overview.recording), key=lambda part: part.process != overview.process)
     shown = (process_named(overview.recording, part.process) for part in parts[:MOST_SHOWN])
-    drawn = [(each.source, found) for each in shown if (found := lanes_of(each.part)).lanes]
+    drawn = [(each.source, found) for each in shown if (found := lanes_of(each)).lanes]
     if not drawn:
         return None
     notes = []
@@ -51,7 +51,7 @@ def for_profile(overview: Overview) -> Content | None:
 def for_pair(pair: Pair) -> Content | None:
     tracks, notes = [], []
     for name, side in (("baseline", pair.baseline), ("candidate", pair.candidate)):
-        found = lanes_of(process_named(side.recording, side.process).part, side.device)
+        found = lanes_of(process_named(side.recording, side.process), side.device)
         if found.lanes:
             tracks.append(Track(side.label, name, found, found.anchor_ns))
         else:

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gpuprof.analysis.attribution import Flags, RangeTree, integers, take
+from gpuprof.analysis.launches import tree_of
 from gpuprof.analysis.nesting import NONE, Integers
+from gpuprof.analysis.reduction import Process
 from gpuprof.analysis.wording import counted
 from gpuprof.store.recording import Part
 
@@ -83,9 +85,9 @@ class _Events:
             yield Lane(label, kind, self.start[at], self.start[at] + self.duration[at], self.name[at], self.names)
 
 
-def lanes_of(part: Part, device: int | None = None) -> Lanes:
+def lanes_of(process: Process, device: int | None = None) -> Lanes:
     """With a `device`, the work of other GPUs is left out."""
-    tree = RangeTree.of(part)
+    part, tree = process.part, tree_of(process)
     ranges = _Events.of(tree.ranges, tree.ranges["name"])
     found = Lanes(list(ranges.lane("Steps", "step", tree.is_step)))
     _add_streams(found, part, device)
