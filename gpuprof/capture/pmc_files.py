@@ -13,7 +13,7 @@ log = logging.getLogger("gpuprof")
 
 _MAX_BYTES = 2**20
 _SUFFIXES = (".txt", ".yaml", ".yml", ".json")
-_JOBS = re.compile(r"""(?m)^\s*(\{|jobs\s*:)""")
+_JOBS = re.compile(r"""(?m)^[ \t]*(\{|jobs\s*:)""")
 _JOB_FILTERS = ("kernel_include_regex", "kernel_exclude_regex", "kernel_iteration_range")
 
 
@@ -46,9 +46,13 @@ def _job_lines(text: str, path: Path) -> Iterator[str]:
 
     try:
         jobs = yaml.safe_load(text.expandtabs())["jobs"]
+        size = 0
         for job in jobs:
             for names in (job.get("pmc") or (), *(job.get("pmc_groups") or ())):
-                yield f"pmc: {names if isinstance(names, str) else ' '.join(names)}"
+                words = [names] if isinstance(names, str) else names
+                if (size := size + 1 + len(words) + sum(map(len, words))) > _MAX_BYTES:
+                    raise Error(f"{path} is past the limit of 1 MiB once its YAML aliases are written out.")
+                yield f"pmc: {' '.join(words)}"
     except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError, ValueError):
         raise Error(
             f'cannot read the counter file {path}. It should be like {{"jobs": [{{"pmc": ["SQ_WAVES"]}}]}}.'

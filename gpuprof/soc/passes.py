@@ -47,7 +47,7 @@ def parse_pmc(text: str) -> PmcFile:
                 "each line must start with pmc:, gpu:, range: or kernel:."
             )
         if key == "range":
-            rest = re.sub(r"\s*:\s*", ":", rest)
+            rest = ":".join(piece.strip() for piece in rest.split(":"))
         words = rest.split() if key == "kernel" else re.findall(r"[^\s,;]+", rest)
         if words:
             found[key].append(tuple(words))

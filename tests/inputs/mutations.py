@@ -15,6 +15,8 @@ import pyarrow.parquet as pq
 from google.protobuf.message import DecodeError
 
 from gpuprof.readers.xplane.messages import Space
+from gpuprof.schema import TABLES
+from gpuprof.schema.arrow import declared_columns
 
 INTEGERS = (0, 1, 2, -1, 255, 10**6, 2**31 - 1, 2**31, 2**32, 10**12, 2**53 + 1, 2**62, 2**63 - 1, -(2**63), -(2**62))
 NUMBERS = (*INTEGERS, 2**63, 2**64 - 1, 2**64, 10**30, 0.5, -0.0, 1e-300, 1e308, float("inf"), float("nan"))
@@ -147,6 +149,27 @@ def of_parquet(data, random):
         table = table.set_column(number, name, pa.array(values, type))
     pq.write_table(table, sink := pa.BufferOutputStream())
     return sink.getvalue().to_pybytes()
+
+
+def within_the_schema(name, rows, random):
+    """Many odd values at once, all of which a table may hold: these try the analysis, and not the parser."""
+    for column in declared_columns(name):
+        is_key = name in TABLES and column.name == TABLES[name].key
+        if is_key or column.name == "process" or random.random() > 0.12:
+            continue
+        pool = {
+            "string": column.choices or [text for text in TEXTS if len(text) < 10_000],
+            "bool": (True, False),
+            "int32": (0, 1, 2**31 - 1),
+            "float64": (0.0, -1.0, 1e-300, 1e308, float("inf"), float("nan")),
+        }.get(column.type, INTEGERS)
+        if column.non_negative or column.type == "uint64":
+            pool = [value for value in pool if value >= 0]
+        value, share = random.choice([*pool, *[None] * 3 * (not column.required)]), random.choice((0.4, 1))
+        values = [value if random.random() < share else old for old in rows[column.name].to_pylist()]
+        position = rows.column_names.index(column.name)
+        rows = rows.set_column(position, column.name, pa.array(values, rows[column.name].type))
+    return rows
 
 
 def of_xplane(data, random):

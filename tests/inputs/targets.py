@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import click
@@ -28,8 +29,10 @@ from gpuprof.soc.datafile import DATA
 from gpuprof.soc.metrics import evaluate, required_counters
 from gpuprof.soc.occupancy import occupancy
 from gpuprof.soc.passes import plan_passes
+from gpuprof.store.recording import Recording
 
 from . import seeding
+from .mutations import within_the_schema
 
 _COMMANDS = (
     *("report {input} -o {output}.html",) * 5,
@@ -61,6 +64,7 @@ def all_targets(samples=None):
     cubin, stream = (next(data for name, data in everything.items() if name.endswith(end)) for end in ("cubin", ".bin"))
     return {
         **{name: Target(files, _commands()) for name, files in inputs.items()},
+        "analysis": Target({"seed": b""}, _analysis),
         "pma-stream": Target({"stream.bin": stream}, _commands("--reader", "pma_raw", "--soc", "gh100")),
         "cubin": Target({"code.cubin": cubin}, lambda path, *_: functions_of(path.read_bytes())),
         "nvdisasm": _text(_LISTING, parse_listing),
@@ -86,16 +90,33 @@ def _commands(*options):
     def use(path, clean, random):
         if not options and random.random() < 0.6:  # many times quicker, and enough to try a reader
             print(*(loss.message for loss in gpuprof.load(path)._recording.in_memory().losses))
-            return
-        output = Path("output")
-        for earlier in Path().glob("output*"):
-            shutil.rmtree(earlier) if earlier.is_dir() else earlier.unlink()
-        words = [word.format(input=path, clean=clean, output=output) for word in random.choice(_COMMANDS).split()]
-        print("gpuprof", shlex.join([*words, *options]))
-        if main([*words, *options]) == 0 and "gpuprof" in words:
-            assert main(["summary", str(output)]) == 0, "what was saved does not open"
+        else:
+            _run(random.choice(_COMMANDS), path, clean, *options)
 
     return use
+
+
+def _run(command, path, clean, *options):
+    output = Path("output")
+    for earlier in Path().glob("output*"):
+        shutil.rmtree(earlier) if earlier.is_dir() else earlier.unlink()
+    words = [word.format(input=path, clean=clean, output=output) for word in command.split()]
+    print("gpuprof", shlex.join([*words, *options]))
+    if main([*words, *options]) == 0 and "gpuprof" in words:
+        assert main(["summary", str(output)]) == 0, "what was saved does not open"
+
+
+@cache
+def _every_table():
+    return gpuprof.load(seeding.RELEASED / "version-1-every-table.zip")._recording.in_memory()
+
+
+def _analysis(path, clean, random):
+    part = random.choice(_every_table().parts)
+    odd = part.with_tables(**{name: within_the_schema(name, part.table(name), random) for name in part.tables})
+    for own, place in ((odd, path), (part, clean)):
+        gpuprof.Profile(Recording(_every_table().info, (own,))).save(place, force=True)
+    _run(random.choice(_COMMANDS), path, clean)
 
 
 def _text(seed, parse):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gpuprof
+from gpuprof.capture.pmc_files import read_pmc
 from gpuprof.plugins import Batch, Source
 from gpuprof.schema.names import readable_names
 from gpuprof.store.assembly import assemble
@@ -31,6 +32,22 @@ for path in sys.argv[1:]:
                 main([*command, path, "-o", "output", "--force"])
     print(json.dumps(said.getvalue()[:100_000]), flush=True)
 """
+LONG_RUNS = """
+import pathlib, resource
+from gpuprof.capture.pmc_files import read_pmc
+from gpuprof.readers.xplane.gpu import _details
+from gpuprof_cupti.sampling.disassembly import parse_listing
+from gpuprof_rocprof.readers import devices, v1
+
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+lines, spaces, word = (character * 400_000 for character in "\\n x")
+pathlib.Path("pmc").write_text(f"pmc: A{lines}range: 1{spaces}2")
+assert read_pmc("pmc").lines == (("A",),)
+assert _details(f"{word} regs:2") == {"regs": "2"}
+assert parse_listing(f"{lines}k:\\n /*0000*/ NOP{spaces}R1 ;")["k"][0].text == "NOP R1"
+assert devices.from_rocminfo(f"Agent 1\\nx\\n{spaces}\\n Name: a{spaces}b\\n Device Type: GPU \\n")[0].is_gpu
+assert v1._TEXT_FIELD.findall(f"{word}, pid(9)") == [("pid", "9")]
+"""
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +65,19 @@ def test_it_is_answered_within_one_gib(answers, name):
     expected = BOMBS[name][1]
     assert expected in answers[name]
     assert "not enough memory" not in answers[name].replace(expected, "")
+
+
+def test_a_counter_files_aliases_count_towards_its_size(tmp_path):
+    names, groups, jobs = (", ".join([word] * 200) for word in ("SQ_WAVES", "*names", "*job"))
+    (tmp_path / "in.yaml").write_text(f"a: &names [{names}]\nb: &job {{pmc_groups: [{groups}]}}\njobs: [{jobs}]\n")
+    with pytest.raises(gpuprof.Error, match="limit of 1 MiB"):
+        read_pmc(tmp_path / "in.yaml")
+
+
+def test_long_runs_of_one_character_take_linear_time(tmp_path):
+    """Each of these took minutes, so that a relapse passes the cap on CPU time."""
+    done = subprocess.run([sys.executable, "-c", LONG_RUNS], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_gzip_file_may_be_of_any_size_at_a_ratio_that_traces_have(tmp_path):

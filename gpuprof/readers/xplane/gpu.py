@@ -12,7 +12,7 @@ from gpuprof.readers.xplane.host import Host, span
 from gpuprof.readers.xplane.planes import Event, Plane, text
 
 _STREAM = re.compile(r"Stream #(\d{1,18})")
-_DETAIL = re.compile(r"(\w+):(\S+)")
+_DETAIL = re.compile(r"\b(\w+):(\S+)")
 _DIRECTION = re.compile(r"([HDP])(?:2|to)([HDP])")
 _MEMORY_KINDS = ("pageable", "pinned", "device", "array", "managed")
 _RESOURCES = {

@@ -27,7 +27,7 @@ _METRIC_OF_LABEL = {
     "L2 Hit Rate": "lts__t_sector_hit_rate.pct",
 }
 _LISTS = ("launch__tpc_enabled", "Enabled TPC IDs", "launch__function_pcs")
-_UNIT_IN_NAME = re.compile(r"(.*?) \[(.*)\]")
+_UNIT_IN_NAME = re.compile(r"(.*?) \[([^\[]*)\]")
 _VALUE = "Metric Value"
 
 

@@ -14,7 +14,7 @@ from gpuprof_cupti.sampling.cubins import functions_of
 
 _LONGEST_RUN_S = 60
 _PACKAGE_FOLDERS = ("nvidia/cu13/bin", "triton/backends/nvidia/bin")
-_INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;?\s*$")
+_INSTRUCTION = re.compile(r"\s+/\*([0-9a-f]{4,})\*/\s+(.*)")
 _PLACE = re.compile(r'\s+//## File "(.*?)", line (\d{1,9})')
 _BRANCH_TARGET = re.compile(r"`\((.*?)\)")
 # An intrinsic's own line says less than the line that used it.
@@ -60,7 +60,7 @@ def disassemble(cubin: Path, names: Collection[str], tools: list[Path]) -> dict[
 def parse_listing(listing: str) -> dict[str, list[Instruction]]:
     """For each label, the instructions of the section that it is in."""
     found: dict[str, list[Instruction]] = {}
-    for section in re.split(r"^\s*\.section\s", listing, flags=re.MULTILINE):
+    for section in re.split(r"^[ \t]*\.section\s", listing, flags=re.MULTILINE):
         labels: dict[str, int] = {}
         instructions = list(_instructions(section, labels))
 
@@ -84,7 +84,11 @@ def _instructions(section: str, labels: dict[str, int]) -> Iterator[Instruction]
             labels.update(dict.fromkeys(waiting, offset))
             inlined, waiting = [], []
             # Line 0 is DWARF's word for code that belongs to no line.
-            yield Instruction(offset, " ".join(instruction[2].split()), *(place if place[1] else (None, None)))
+            yield Instruction(
+                offset,
+                " ".join(instruction[2].rstrip().removesuffix(";").split()),
+                *(place if place[1] else (None, None)),
+            )
         elif source := _PLACE.match(line):
             inlined.append((source[1], int(source[2])))
         elif line.endswith(":"):

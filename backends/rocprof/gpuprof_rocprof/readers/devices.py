@@ -71,8 +71,8 @@ def from_rocminfo(text: str) -> list[Agent]:
     """The listing that rocprof v1 saves as `.sysinfo.txt`."""
     sections = []
     for section in re.split(r"(?m)^Agent \d+\s*$", text)[1:]:
-        pairs = re.findall(r"(?m)^[ \t]*([^:\n]+):[ \t]*(\S.*?)\s*$", section)
-        sections.append({fold(name): value for name, value in reversed(pairs)})
+        pairs = re.findall(r"(?m)^([^:\n]+):[ \t]*(\S.*)", section)
+        sections.append({fold(name): value.rstrip() for name, value in reversed(pairs)})
     return _from_rocminfo_sections(sections)
 
 

@@ -15,7 +15,7 @@ from gpuprof_rocprof.readers.dispatches import wide_tables
 from gpuprof_rocprof.readers.json_text import decode
 
 _SECTIONS = {"CPU HIP API": "HIP", "CPU HSA API": "HSA", "COPY": "COPY", "Markers and Ranges": "rocTX"}
-_TEXT_FIELD = re.compile(r"([\w-]+(?:\[\d+\])?) ?\((\".*?\"|[^()]*)\)")
+_TEXT_FIELD = re.compile(r"(?<![\w-])([\w-]+(?:\[\d+\])?) ?\((\".*?\"|[^()]*)\)")
 _TEXT_NAMES = {"kernel-name": "Kernel_Name", "start_time": "BeginNs", "end_time": "EndNs"}
 
 
