@@ -117,9 +117,9 @@ def _check_type(key: str, value: Any, words: list[str]) -> None:
     kinds = _TOML_TYPES[words[0]]
     if not isinstance(value, kinds):
         raise Error(f"{key} must be of type {kinds[-1].__name__}, not {value!r}.")
-    if words[0] == "Mapping":
+    if words[0] == "Mapping" and isinstance(value, dict):
         for name, member in value.items():
             _check_type(f"{key}.{name}", member, words[1:])
-    elif kinds == (list,):
+    elif kinds == (list,) and isinstance(value, list):
         for member in value:
             _check_type(f"each of {key}", member, words[1:])

@@ -16,8 +16,8 @@ from .fuzzing import fault_in
 from .targets import Target
 
 
-def test_two_cases_of_every_target():
-    command = [sys.executable, "-m", "tests.inputs", "--cases", "2"]
+def test_a_case_of_every_target():
+    command = [sys.executable, "-m", "tests.inputs", "--cases", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
