@@ -200,6 +200,19 @@ def test_edges_that_fall_inside_waits_and_launches_do_no_harm(tmp_path, collect)
     assert launches.isin(profile.calls["correlation_id"]).mean() > 0.99
 
 
+def test_edges_that_fall_inside_the_drivers_own_launches_do_no_harm(record):
+    program = """
+        end = time.time() + 4
+        while time.time() < end:
+            launch(1)
+        synchronize()
+        """
+    profile = record(program, "--every=0.1", "--duration=0.05")
+    launches = profile.kernels["correlation_id"]
+    assert len(launches) > 1000 and launches.is_unique
+    assert launches.isin(profile.calls["correlation_id"]).mean() > 0.99
+
+
 def test_autostart_records_from_the_import_on(tmp_path):
     command = ["env", "GPUPROF_AUTOSTART=1", *python("with gpuprof.range('work'): launch(2), launch(3)")]
     subprocess.run(command, cwd=tmp_path, check=True)

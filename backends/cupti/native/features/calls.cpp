@@ -78,8 +78,8 @@ class LaunchCalls : public Calls {
 
   void drain(bool) override { call_timer::collect(); }
 
-  // Only kernel launches lose their callbacks, which is nearly all of the cost. If a runtime call's is switched while
-  // a thread waits in it, CUPTI 13.0 gives all of that thread's later calls and kernels one correlation id.
+  // Only kernel launches lose their callbacks. If that of a driver's wait is switched off while a thread is in it,
+  // CUPTI 13.0 gives all of that thread's later calls and kernels one correlation id.
   void set_tracing(bool on) override {
     call_timer::set_paused(!on);
     for (const auto id : launches_) session_.time_call(CUPTI_CB_DOMAIN_DRIVER_API, id, on);
