@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find backends -name '*.cpp' -o -name '*.h' -o -name CMakeLists.txt)
 
-.PHONY: demo test check dev
+.PHONY: demo test check sanitize dev
 
 demo: $(VENV)/.installed
 	$(BIN)/gpuprof demo
@@ -17,6 +17,9 @@ check: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sanitize: dev
+	$(BIN)/pytest -n 2 --dist loadgroup tests/sanitizers/check_native.py $(PYTEST_ARGS)
 
 dev: $(VENV)/.installed-dev
 
