@@ -49,7 +49,8 @@ def test_totals_match_to_the_nanosecond(samples, case, name):
     if expected["top_kernel"]:
         assert (by_name.idxmax(), by_name.max()) == (expected["top_kernel"], expected["top_kernel_total_ns"])
     assert (profile.transfers.kind == "copy").sum() == expected["memcpy_count"]
-    assert not profile.losses
+    lacking = ["126 of 128 ranks are missing: 2 to 127."] * (profile.info.label == "ranks")
+    assert [loss.message for loss in profile.losses] == lacking
     assert len(rows.merge(profile.devices, on=["process", "device"])) == len(rows)
 
 

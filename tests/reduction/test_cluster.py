@@ -90,12 +90,14 @@ def test_a_cluster_with_no_workers(job, monkeypatch):
         gpuprof.load(job, scheduler=empty.scheduler_address).summary()
 
 
-@pytest.mark.parametrize("form", ["tcp://127.0.0.1:{}", "nonsense://127.0.0.1:{}"])
-def test_an_unreachable_scheduler(job, cli, monkeypatch, form):
+@pytest.mark.parametrize(("scheme", "listens"), [("tcp", False), ("tcp", True), ("nonsense", False)])
+def test_an_unreachable_scheduler(job, cli, monkeypatch, scheme, listens):
     monkeypatch.setattr(on_cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        outcome = cli("summary", job, "--scheduler", form.format(unanswered.getsockname()[1]))
+        if listens:
+            unanswered.listen()
+        outcome = cli("summary", job, "--scheduler", f"{scheme}://127.0.0.1:{unanswered.getsockname()[1]}")
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
     assert "cannot reach a Dask scheduler" in outcome.err
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import pickle
+import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,16 +31,32 @@ _SAME_EVERYWHERE = ("gpuprof-framework", "pandas")
 def map_on_cluster(
     function: Callable[[Item], Result], items: Sequence[Item], address: str, path: Path | None
 ) -> Generator[Result | Died, None, None]:
-    client = _connect(address)
+    with _without_dask_log():
+        client = _connect(address)
+        try:
+            yield from _Job(client, address, function, path).results(items)
+        except OSError as fault:
+            if client.status == "running" and fault.filename:
+                raise
+            raise _lost(address) from None
+        finally:
+            with suppress(OSError):
+                client.close(timeout=CONNECT_SECONDS)
+
+
+@contextmanager
+def _without_dask_log() -> Iterator[None]:
+    """The client logs tracebacks for what is retried here, or reported as one error."""
+
+    def refuse(_: logging.LogRecord) -> bool:
+        return False
+
+    log = logging.getLogger("distributed.client")
+    log.addFilter(refuse)
     try:
-        yield from _Job(client, address, function, path).results(items)
-    except OSError as fault:
-        if client.status == "running" and fault.filename:
-            raise
-        raise _lost(address) from None
+        yield
     finally:
-        with suppress(OSError):
-            client.close(timeout=CONNECT_SECONDS)
+        log.removeFilter(refuse)
 
 
 def _connect(address: str) -> Any:
@@ -46,12 +66,28 @@ def _connect(address: str) -> Any:
         raise Error("a scheduler needs Dask. Install it with: pip install 'gpuprof-framework[dask]'") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # about versions, of which those that matter are checked here
-            return Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="gpuprof")
+            # Dask's own timeout does not cover a port that accepts the connection and then says nothing.
+            connect = partial(Client, address, timeout=CONNECT_SECONDS, set_as_default=False, name="gpuprof")
+            return _in_background(connect).result(2 * CONNECT_SECONDS)
     except Exception as fault:  # Dask rejects a malformed address with many kinds
         raise Error(
-            f"cannot reach a Dask scheduler at {address} ({str(fault) or type(fault).__name__}). "
+            f"cannot reach a Dask scheduler at {address} ({str(fault) or 'no answer'}). "
             "Check the address, such as tcp://host:8786, and that the scheduler is running."
         ) from None
+
+
+def _in_background(call: Callable[[], Any]) -> Future[Any]:
+    """For calls that may never return. Unlike an executor's thread, this one does not hold up the exit."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as fault:
+            future.set_exception(fault)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _lost(address: str) -> Error:
@@ -93,30 +129,27 @@ class _Job:
             return self._client.submit(self._task, request, pure=False)
 
     def _answer(self, future: Any) -> bytes | None:
-        from concurrent.futures import CancelledError
-
         from distributed import KilledWorker
 
-        last_seen = time.monotonic()
-        while True:
-            try:
-                answer = future.result(timeout=1)
-            except KilledWorker:
-                return None
-            except CancelledError:
-                raise _lost(self._address) from None
-            except TimeoutError:
-                if self._threads():
-                    last_seen = time.monotonic()
-                elif time.monotonic() - last_seen > NO_WORKER_SECONDS:
-                    raise Error(
-                        f"the Dask cluster at {self._address} has had no workers for {NO_WORKER_SECONDS} s. "
-                        f"Start some: dask worker {self._address}"
-                    ) from None
-                continue
-            if isinstance(answer, str):
-                raise Error(answer)
-            return bytes(answer)
+        # With a timeout, Dask would give up the transfer of a slow answer, and begin it again.
+        fetching, last_seen = _in_background(future.result), time.monotonic()
+        while not wait([fetching], timeout=1).done:
+            if self._threads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > NO_WORKER_SECONDS:
+                raise Error(
+                    f"the Dask cluster at {self._address} has had no workers for {NO_WORKER_SECONDS} s. "
+                    f"Start some: dask worker {self._address}"
+                )
+        try:
+            answer = fetching.result()
+        except KilledWorker:
+            return None
+        except CancelledError:
+            raise _lost(self._address) from None
+        if isinstance(answer, str):
+            raise Error(answer)
+        return bytes(answer)
 
     def _threads(self) -> int:
         if self._client.status != "running":
