@@ -127,6 +127,17 @@ def test_serialized_graphs_are_sampled_and_no_sample_names_unloaded_code(python,
     assert (placed["function"] == placed["raw_name"]).all()
 
 
+def test_a_second_context_on_one_gpu_keeps_its_times(python, tmp_path):
+    program = """
+    launch(load(CUBIN), "meet", 2000), synchronize()
+    call("cuCtxCreate_v2", byref(c_void_p()), 0, 0)
+    launch(load(CUBIN), "meet", 2000), synchronize()
+    """
+    profile, _ = record(tmp_path, "--", *python(program))
+    assert profile.kernels["duration_ns"].count() == 2 and len(profile.pc_samples)
+    assert ["one CUDA context at a time" in loss.message for loss in profile.losses] == [True]
+
+
 def test_a_late_capture_has_earlier_code_and_can_be_read_cleared_and_paused(python):
     program = """
     def sampled(capture):

@@ -19,6 +19,7 @@ namespace {
 
 // CUPTI sums samples by instruction until they are read, so reading seldom keeps the spool small.
 constexpr uint64_t kReadIntervalNs = 1'000'000'000;
+constexpr CUdevice kNoDevice = -1;
 
 // CUPTI's sampling calls use the driver, whose callbacks must not come back in here.
 thread_local bool is_inside = false;
@@ -36,6 +37,12 @@ struct Slot {
   std::atomic<uint64_t> last_launch_ns{0};
   std::atomic<bool> is_in_epoch{false};
   std::atomic<bool> has_unloaded{false};
+  std::atomic<CUdevice> held_device{kNoDevice};
+
+  void let_go() {
+    sampler.reset();
+    held_device = kNoDevice;
+  }
 };
 
 class Stalls : public Feature {
@@ -91,7 +98,10 @@ class Stalls : public Feature {
 
   void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
     const auto* module = static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor);
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && session_.how == Session::Start::kInjected && devices_.empty()) {
+      // This takes no hardware yet. One that is made inside a graph's launch misses all of that launch.
+      use(resource.context, [&](Slot& slot) { open(slot, resource.context); });
+    } else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       use(resource.context, [this](Slot& slot) { close(slot); });
       std::lock_guard lock(slots_mutex_);
       slots_.erase(resource.context);  // the next context may get the same address
@@ -134,6 +144,7 @@ class Stalls : public Feature {
         if (!is_wanted) return end_epoch(slot);
         if (slot.is_in_epoch) return;
         if (is_current_device_chosen()) open(slot, launch.context);
+        if (slot.sampler && slot.held_device == kNoDevice) claim_monitors(slot, launch.context);
         if (slot.sampler) slot.sampler->resume();
         slot.epoch = ++last_epoch_;
         slot.first_launch_ns = now;
@@ -162,10 +173,23 @@ class Stalls : public Feature {
 
   void open(Slot& slot, CUcontext context) {
     if (slot.sampler || slot.has_failed || is_stopped_) return;
-    turn.emplace();
-    ask_for_monitors(context);
     const auto write = [this, &slot](auto&... batch) { writer_.write(slot.epoch, batch...); };
     slot.sampler = std::make_unique<Sampler>(context, settings_, write);
+  }
+
+  void claim_monitors(Slot& slot, CUcontext context) {
+    CUdevice device = 0;
+    DRIVER(cuCtxGetDevice)(&device);
+    turn.emplace();
+    {
+      std::lock_guard lock(slots_mutex_);
+      for (const auto& [other_context, other] : slots_) {
+        if (other->held_device == device)
+          throw Failure("a GPU samples one CUDA context at a time, and another of this process was first.");
+      }
+      slot.held_device = device;
+    }
+    ask_for_monitors(context);
   }
 
   // On a thread of its own, as CUDA calls inside a callback cost the launch its call record.
@@ -198,7 +222,7 @@ class Stalls : public Feature {
 
   void close(Slot& slot) {
     end_epoch(slot);
-    slot.sampler.reset();
+    slot.let_go();
   }
 
   // A failure ends this context's sampling, and nothing else.
@@ -218,7 +242,7 @@ class Stalls : public Feature {
       if (session_.how == Session::Start::kInProcess && !has_warned_.exchange(true))
         warn(std::string("recording times without stalls: ") + failure.what());
       slot->has_failed = true;
-      slot->sampler.reset();
+      slot->let_go();
     }
     is_inside = false;
   }
