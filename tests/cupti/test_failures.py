@@ -44,7 +44,7 @@ def test_graphs_in_which_the_gpu_decides_are_disclosed(machine):
         def said(flags, has_conditional):
             with gpuprof.profile() as capture:
                 driver.cuGraphInstantiateWithFlags(None, None, flags)
-                for _ in range(2 * has_conditional): driver.standin_conditional_node()
+                if has_conditional: driver.standin_replay_conditional_body()
                 driver.standin_graph_launch(2, False)
             return [loss.message for loss in capture.result.losses]
         assert said(1, False) == []
@@ -93,11 +93,12 @@ def test_memory_stays_bounded_while_the_writer_is_behind_and_the_stop_is_clean(m
         with gpuprof.profile() as capture:
             before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             driver.standin_graph_launch(500_000, False)  # 122 MiB of records
+            os.environ["STANDIN_SLOW_READER_MS"] = "0"
         assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 64 << 10
         (loss,) = capture.result.losses
         assert loss.count + len(capture.result.kernels) == 500_000
     """
-    machine.python(program, STANDIN_SLOW_READER_MS="40")
+    machine.python(program, STANDIN_SLOW_READER_MS="1000")
 
 
 def test_the_exit_status_survives_an_exit_with_records_on_their_way(machine):

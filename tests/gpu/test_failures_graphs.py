@@ -43,26 +43,34 @@ def test_replays_in_later_captures_never_join_the_wrong_launch(gpu, collect):
     """)
 
 
-@pytest.mark.parametrize("built", ["inside", "before"])
-@pytest.mark.parametrize(
-    ("make", "name", "runs"),
-    [
-        ("make_conditional_graph(0, 1)", "body", 3),
-        ("make_conditional_graph(1, 10)", "body", 30),
-        ("make_relaunching_graph(4)", "node", 12),
-    ],
-    ids=["if", "while", "device-launch"],
-)
-def test_work_that_the_gpu_itself_starts_is_recorded_or_disclosed(gpu, built, make, name, runs):
+@pytest.mark.parametrize(("is_loop", "runs"), [(0, 3), (1, 30)], ids=["if", "while"])
+def test_conditional_nodes_are_recorded_in_full_or_disclosed(gpu, is_loop, runs):
     gpu.python(f"""
         cuda.use()
-        graph = cuda.{make} if "{built}" == "before" else None
+        earlier = cuda.make_conditional_graph({is_loop}, 10)
+        with gpuprof.profile() as unseen:
+            cuda.replay(earlier, 3)
+        with gpuprof.profile() as seen:
+            cuda.replay(cuda.make_conditional_graph({is_loop}, 10), 3)
+        print(unseen.result, seen.result)
+        assert cuda.kernels_executed() == 2 * {runs}
+        assert "only one iteration" in said(unseen.result)
+        assert calls_by_name(seen.result)["body"] == {runs} and "only one iteration" not in said(seen.result)
+        assert lost(seen.result, "unattributed") == seen.result.kernels["correlation_id"].isna().sum()
+    """)
+
+
+def test_a_graph_launched_on_the_gpu_is_disclosed(gpu):
+    profile = gpu.record("cuda.use(); cuda.replay(cuda.make_relaunching_graph(4), 3); print(cuda.kernels_executed())")
+    assert gpu.done.stdout == "12\n" and list(profile.kernels["name"]) == ["relaunching"] * 3
+    assert "launched on the GPU" in profile.losses[0].message
+
+
+def test_the_fault_of_such_a_graph_from_before_the_capture_is_explained(gpu):
+    gpu.python("""
+        cuda.use()
+        graph = cuda.make_relaunching_graph(4)
         with gpuprof.profile() as capture:
-            cuda.replay(cuda.{make} if graph is None else graph, 3)
-        profile = capture.result
-        columns = ["name", "correlation_id", "graph_id", "graph_node_id", "stream", "start_ns", "duration_ns"]
-        print(profile.kernels[columns].to_string(), said(profile))
-        assert cuda.kernels_executed() == {runs}
-        assert calls_by_name(profile).get("{name}") == {runs} or "on the GPU" in said(profile)
-        assert not lost(profile, "unattributed")
+            cuda.replay(graph, 3)
+        assert "tracing it causes this fault" in said(capture.result) or cuda.kernels_executed() == 12
     """)

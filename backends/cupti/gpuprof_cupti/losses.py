@@ -10,11 +10,6 @@ from gpuprof_cupti.unrecorded import unrecorded_launches
 
 # GPU times are mapped to the host's clock by interpolation, which is good to a few microseconds.
 _CLOCK_SLACK_NS = 1_000_000
-_STEERED = {
-    "conditional": "A CUDA graph has conditional nodes, which branch or loop on the GPU. CUPTI does not record every "
-    "run of the kernels inside them, so their counts and times are too low.",
-    "device_launch": "A CUDA graph was made to be launched on the GPU. The kernels of such launches are not recorded.",
-}
 
 
 def losses(trace: Trace) -> Iterator[Loss]:
@@ -62,9 +57,6 @@ def _findings(trace: Trace) -> Iterator[tuple[str, str, int | None]]:
                 "torch.profiler gives to CUPTI."
             )
             yield "unusable_times", message, count
-    if trace.calls and pc.any(pc.match_substring(trace.calls["name"].dictionary, "GraphLaunch")).as_py():
-        for entry in log["steered_graph"]:
-            yield "not_collected", _STEERED[entry["kind"]], None
     if not log["end"] and trace.spool.only_pid is None and not trace.process.is_running:
         or_running = ", or is still running" if trace.process.is_running is None else ""
         message = f"A process ended without shutting down{or_running}: its last half second may be missing."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from gpuprof.plugins import Batch, Item, Note
+from gpuprof.plugins import Batch, Item, Loss, Note
 from gpuprof_cupti.features import Feature
 
 if TYPE_CHECKING:
@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 
 # Instantiating copies a graph, and so do cloning it and making it a child. Each round doubles the reach.
 _ROUNDS = 8
-_UNSEEN = (
-    "A replayed graph was built before recording began. If it loops or launches other graphs on the GPU, kernels of "
-    "it are missing."
-)
 
 
 class Graphs(Feature):
@@ -30,9 +26,9 @@ class Graphs(Feature):
         if not work:
             return
         replayed = pa.concat_arrays(work).drop_null().unique()
+        if len(replayed):
+            yield from _started_on_the_gpu(trace)
         if not len(nodes):
-            if len(replayed):
-                yield Note(_UNSEEN, trace.process.process)
             return
         # A copy is also announced as a new node. A lookup finds the first row, so copies go first.
         nodes = nodes[np.argsort(nodes["original"] == 0, kind="stable")]
@@ -41,8 +37,6 @@ class Graphs(Feature):
         for _ in range(_ROUNDS):
             source = source.take(source)
         captured = source.take(pc.index_in(replayed, ids))
-        if captured.null_count:
-            yield Note(_UNSEEN, trace.process.process)
         first = nodes[captured.drop_null().to_numpy()]
         columns = {
             "graph_node_id": replayed.filter(captured.is_valid()),
@@ -50,6 +44,31 @@ class Graphs(Feature):
             "time_ns": first["time"].astype(np.int64) - trace.spool.origin_ns,
         }
         yield Batch("graph_nodes", columns, trace.process.process)
+
+
+def _started_on_the_gpu(trace: Trace) -> Iterator[Item]:
+    """What CUPTI does with the work that a graph starts by itself."""
+    import pyarrow.compute as pc
+
+    process, kernels = trace.process.process, trace.kernels
+    # Such kernels have a node and no graph.
+    if kernels and "graph_id" in kernels:
+        count = pc.sum(pc.and_(kernels["graph_node_id"].is_valid(), kernels["graph_id"].is_null())).as_py()
+        if count:
+            message = (
+                f"{count:,} kernels are in conditional nodes of a graph that was built while tracing was off. Of a "
+                "loop on the GPU, CUPTI then records only one iteration. To get them all, record the building too."
+            )
+            yield Loss("not_collected", message, None, process)
+    if trace.log["device_launchable_graph"]:
+        message = "A CUDA graph was made to be launched on the GPU. The kernels of such launches are not recorded."
+        yield Loss("not_collected", message, None, process)
+    elif any("CUDA_ERROR_LAUNCH_FAILED" in entry["message"] for entry in trace.log["loss"]):
+        yield Note(
+            "If a graph that was built before recording began launches others on the GPU, tracing it causes this "
+            "fault. Record from the start, with `gpuprof run`.",
+            process,
+        )
 
 
 FEATURE = Graphs()

@@ -41,24 +41,18 @@ class Graphs : public Feature {
 
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
     if (domain == CUPTI_CB_DOMAIN_DRIVER_API &&
-        instantiation_flags(id, data) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
-      tell_once(has_device_launch_, "device_launch");
+        instantiation_flags(id, data) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH && !has_device_launch_.exchange(true))
+      session_.spool.log(event("device_launchable_graph"));
     const bool is_clone = id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED;
     if (domain != CUPTI_CB_DOMAIN_RESOURCE || !(is_clone || id == CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED)) return;
     const auto* graph = static_cast<CUpti_GraphData*>(static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor);
     const uint64_t node = graph ? id_of(graph->node) : 0;
     const uint64_t original = node && is_clone ? id_of(graph->originalNode) : 0;
     if (node && (original || !is_clone)) nodes_.append(NodeRow{now_ns(), node, original, thread_id()});
-    if (graph && graph->nodeType == CU_GRAPH_NODE_TYPE_CONDITIONAL) tell_once(has_conditional_, "conditional");
   }
 
  private:
-  // Of graphs in which the GPU decides what runs. CUPTI does not record all of that.
-  void tell_once(std::atomic<bool>& is_told, const char* kind) {
-    if (!is_told.exchange(true)) session_.spool.log(event("steered_graph").text("kind", kind));
-  }
-
-  std::atomic<bool> has_conditional_{false}, has_device_launch_{false};
+  std::atomic<bool> has_device_launch_{false};
   Session& session_;
   Stream& nodes_;
 };
