@@ -52,8 +52,8 @@ void Buffers::take_back(uint8_t* data, size_t valid_bytes) {
   // One that we do not know belongs to a tool that used CUPTI before us.
   if (!lent_.erase(data)) return;
   if (!is_open_) {
-    munmap(data, kBytes);
-    return;
+    madvise(data, kBytes, MADV_DONTNEED);
+    return retired_.push_back(data);
   }
   queue_.push_back({data, std::min(valid_bytes, kBytes)});
   ++unprocessed_;
@@ -77,7 +77,10 @@ void Buffers::recycle(Filled buffer) {
   if (!is_spare) ready_.push_back(buffer.data);
   if (--unprocessed_ == 0) drained_.notify_all();
   lock.unlock();
-  if (is_spare) munmap(buffer.data, kBytes);
+  if (!is_spare) return;
+  madvise(buffer.data, kBytes, MADV_DONTNEED);  // slow, so not under the lock
+  lock.lock();
+  retired_.push_back(buffer.data);
 }
 
 void Buffers::wait_until_drained() {
@@ -91,6 +94,10 @@ size_t Buffers::lent() {
 }
 
 uint8_t* Buffers::allocate(bool paged_in) {
+  if (!paged_in && !retired_.empty()) {
+    uint8_t* const data = retired_.front();
+    return retired_.pop_front(), data;
+  }
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (paged_in ? MAP_POPULATE : 0);
   void* data = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, flags, -1, 0);
   return data == MAP_FAILED ? nullptr : static_cast<uint8_t*>(data);

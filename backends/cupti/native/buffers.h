@@ -46,6 +46,8 @@ class Buffers {
   std::condition_variable arrived_, drained_;
   bool is_open_ = false;
   std::vector<uint8_t*> ready_;
+  // Spare ones give back their pages but stay mapped, in case a launch that a forced flush overtook still writes there.
+  std::deque<uint8_t*> retired_;
   std::unordered_set<uint8_t*> lent_;
   std::deque<Filled> queue_;
   size_t unprocessed_ = 0;

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kTick = 250ms;
 constexpr auto kLongestExitWait = 2s;
-constexpr auto kLongestBufferWait = 100ms;
+constexpr auto kLongestBufferWait = 100ms, kCallInFlight = 2ms;
 constexpr int64_t kClockStepNs = 1'000'000, kOtherClockNs = 1'000'000'000;
 constexpr size_t kMostCuptiMessages = 16;
 
@@ -233,8 +233,9 @@ void Session::end() {
   if (writer_.joinable()) {
     for (const auto& feature : features_) never_throw([&] { feature->stop(); });
     // Other threads may be in the middle of a launch, with a kernel still to run and a buffer that no flush can take.
+    std::this_thread::sleep_for(kCallInFlight);
     flush_until_all_are_back(0);
-    flush_until_all_are_back(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+    if (Buffers::instance().lent()) flush_until_all_are_back(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     count_dropped();
     if (const size_t kept = Buffers::instance().lent()) spool.log(event("buffers_kept").number("count", kept));
     Buffers::instance().close();

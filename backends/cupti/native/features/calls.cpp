@@ -85,7 +85,11 @@ class LaunchCalls : public Calls {
     for (const auto id : launches_) session_.time_call(CUPTI_CB_DOMAIN_DRIVER_API, id, on);
   }
 
-  void stop() override { call_timer::stop(); }
+  // So that no launch is on its way into a callback when the subscription ends.
+  void stop() override {
+    call_timer::stop();
+    set_tracing(false);
+  }
 
  private:
   std::vector<CUpti_CallbackId> launches_;
