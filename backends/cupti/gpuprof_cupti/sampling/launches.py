@@ -81,7 +81,7 @@ def _are_in_window(correlations: pd.Series, trace: Trace) -> NDArray[np.bool_]:
     """The collector logs the first launch on each side of a window's edge."""
     edges = sorted((entry["correlation"], bool(entry["is_on"])) for entry in trace.log["sampling_window"])
     at = np.searchsorted([correlation for correlation, _ in edges], correlations.to_numpy(np.int64), "right")
-    return np.array([True, *(is_on for _, is_on in edges)]).take(at)
+    return np.asarray(np.take([True, *(is_on for _, is_on in edges)], at), bool)
 
 
 def launch_columns(trace: Trace) -> Columns:
