@@ -61,7 +61,8 @@ def _table(view: TableView, limit: int | None, width: int) -> Table:
     for index, column_width in widths.items():
         field = view.fields[index]
         heading = Text(printable(field.label))
-        table.add_column(heading, justify="right" if is_numeric(field) else "left", no_wrap=True, width=column_width)
+        is_right = is_numeric(field)
+        table.add_column(heading, justify="right" if is_right else "left", no_wrap=not field.wraps, width=column_width)
     for row in rows:
         table.add_row(*(Text(row[index]) for index in widths))
     return table

@@ -28,6 +28,8 @@ class Field:
     kind: Kind = "text"
     optional: bool = False
     """A terminal that is too narrow leaves these out, the last first."""
+    wraps: bool = False
+    """Text that a terminal must not cut short."""
 
 
 @dataclass(frozen=True)
