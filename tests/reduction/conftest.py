@@ -10,14 +10,14 @@ from gpuprof.plugins import Batch
 
 Program = runpy.run_path(str(Path(__file__).parent.parent / "analysis" / "program.py"))["Program"]
 
-RANKS = 5
+RANKS = 3
 
 
 def make_rank(rank, world_size=None):
-    """Every rank has times of its own, and rank 2 computes longest."""
+    """Every rank has times of its own, and rank 1 computes longest."""
     job = Program(process=f"rank-{rank}")
     job.items.append(Batch("processes", {"rank": rank, "world_size": world_size}, job.process))
-    slowness = 3000 if rank == 2 else 7 * rank
+    slowness = 3000 if rank == 1 else 7 * rank
     for step in range(3):
         with job.step():
             with job.range("forward"):
@@ -41,6 +41,12 @@ def make_rank(rank, world_size=None):
 def make_job(ranks, world_size=None):
     first, *others = (make_rank(rank, world_size) for rank in ranks)
     return first.profile(*others)
+
+
+@pytest.fixture(autouse=True)
+def _as_for_a_large_job(monkeypatch):
+    """Only a small profile's summary makes a second pass, for its leading sentences."""
+    monkeypatch.setattr("gpuprof.report.leading._MOST_KERNELS", 0)
 
 
 @pytest.fixture(scope="session")

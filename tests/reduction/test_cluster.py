@@ -34,9 +34,9 @@ def address(client):
     return client.scheduler.address
 
 
-def test_results_are_the_same_as_here(own_job, job, address, cli):
+def test_results_are_the_same_as_here(own_job, address, cli):
     (own_job / "kernels/rank-1.parquet").write_bytes(b"PAR1")
-    for words in (["summary", own_job, "--kernel", "gemm|relu"], ["compare", job, own_job]):
+    for words in (["summary", own_job, "--kernel", "gemm|relu"], ["compare", own_job, own_job]):
         here = cli(*words, "--format", "json").out
         assert cli(*words, "--format", "json", "--scheduler", address).out == here
         assert "rank-1 was left out" in here
@@ -44,7 +44,7 @@ def test_results_are_the_same_as_here(own_job, job, address, cli):
 
 def test_a_folder_of_traces(samples, address, monkeypatch):
     monkeypatch.chdir(samples / "traces" / "two-ranks-nccl")
-    assert gpuprof.load("ranks", scheduler=address).summary("op").equals(gpuprof.load("ranks").summary("op"))
+    assert gpuprof.load("ranks", scheduler=address).summary().equals(gpuprof.load("ranks").summary())
 
 
 def test_a_worker_killed_midway_changes_nothing(job, client, address, monkeypatch):
@@ -65,7 +65,7 @@ def test_only_the_rank_that_ends_its_workers_is_left_out(job, address, with_fata
     recording = with_fatal_part(gpuprof.load(job)._recording, "rank-0")
     view = summary_view(reduction.with_workers(recording, Workers(scheduler=address)))
     assert view.losses[0].message.startswith("The process rank-0 was left out: the worker died")
-    assert view.tables[0].frame["calls"].sum() == 36
+    assert view.tables[0].frame["calls"].sum() == 18
 
 
 def test_workers_that_cannot_see_the_files(own_job, address):

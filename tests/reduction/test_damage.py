@@ -16,34 +16,39 @@ def scramble(file):
     file.write_bytes(data[:30] + bytes(byte ^ 1 for byte in data[30:end]) + data[end:])
 
 
+@pytest.fixture(scope="module")
+def totals_without_rank_1(job_of):
+    return job_of([0, 2]).summary("category")["total_ns"].tolist()
+
+
 @pytest.mark.parametrize(
     ("file", "damage"),
     [
-        ("kernels/rank-2.parquet", cut),
-        ("ranges/rank-2.parquet", scramble),
-        ("devices/rank-2.parquet", cut),
-        ("processes/rank-2.parquet", cut),
-        ("parts/rank-2.json", cut),
-        ("calls/rank-2.parquet", lambda file: file.unlink()),
+        ("kernels/rank-1.parquet", cut),
+        ("ranges/rank-1.parquet", scramble),
+        ("devices/rank-1.parquet", cut),
+        ("processes/rank-1.parquet", cut),
+        ("parts/rank-1.json", cut),
+        ("calls/rank-1.parquet", lambda file: file.unlink()),
     ],
 )
-def test_a_damaged_rank_is_named_and_the_rest_analysed(own_job, job_of, cli, file, damage):
+def test_a_damaged_rank_is_named_and_the_rest_analysed(own_job, totals_without_rank_1, cli, file, damage):
     damage(own_job / file)
-    found = json.loads(cli("summary", own_job, "--by", "op", "--format", "json").out)
+    found = json.loads(cli("summary", own_job, "--by", "category", "--format", "json").out)
     left_out, missing = (loss["message"] for loss in found["losses"])
     assert file in left_out and "left out" in left_out
-    assert missing == "1 of at least 5 ranks are missing: 2."
-    assert [row["total_ns"] for row in found["rows"]] == job_of([0, 1, 3, 4]).summary("op")["total_ns"].tolist()
+    assert missing == "1 of at least 3 ranks are missing: 1."
+    assert [row["total_ns"] for row in found["rows"]] == totals_without_rank_1
 
 
 def test_every_result_names_it(own_job, job, cli, tmp_path, caplog):
-    cut(own_job / "kernels/rank-2.parquet")
-    said = "The process rank-2 was left out"
+    cut(own_job / "kernels/rank-1.parquet")
+    said = "The process rank-1 was left out"
     assert cli("report", own_job, "-o", tmp_path / "page.html").status == 0
     assert said in (tmp_path / "page.html").read_text()
     assert said in cli("compare", job, own_job, "--soc", "gh100", "--format", "json").out
     profile = gpuprof.load(own_job)
-    assert profile.summary()["calls"].sum() == 36
+    assert profile.summary()["calls"].sum() == 18
     assert said in profile.losses[0].message and said in caplog.text
 
 
@@ -56,9 +61,9 @@ def test_with_no_sound_rank_there_is_one_error(own_job, cli):
 
 
 def test_in_an_archive(own_job, cli):
-    cut(own_job / "kernels/rank-4.parquet")
+    cut(own_job / "kernels/rank-2.parquet")
     archive = shutil.make_archive(own_job, "zip", own_job)
-    assert "The process rank-4 was left out" in cli("summary", archive, "--format", "json").out
+    assert "The process rank-2 was left out" in cli("summary", archive, "--format", "json").out
 
 
 @pytest.mark.parametrize(

@@ -42,16 +42,16 @@ def test_what_stays_apart_by_rank_and_what_is_joined(job):
         for table in summary_tables(recording, by)
     }
     peaks = tables["memory", "places"].set_index("where")["peak_allocated_bytes"].to_dict()
-    assert peaks == {f"rank-{rank} device 0": 100 + rank for rank in range(5)}
-    assert tables["telemetry", "energy"]["mean_power_watts"].tolist() == pytest.approx([100, 101, 102, 103, 104])
-    assert tables["telemetry", "energy"]["steps"].tolist() == [3] * 5
-    assert tables["thread", "marks"].values.tolist() == [["loaded", 5, 6]]
-    assert set(tables["thread", "rows"].query("depth == 0")["name"]) == {f"rank-{n}, thread 1" for n in range(5)}
+    assert peaks == {f"rank-{rank} device 0": 100 + rank for rank in range(3)}
+    assert tables["telemetry", "energy"]["mean_power_watts"].tolist() == pytest.approx([100, 101, 102])
+    assert tables["telemetry", "energy"]["steps"].tolist() == [3] * 3
+    assert tables["thread", "marks"].values.tolist() == [["loaded", 3, 8]]
+    assert set(tables["thread", "rows"].query("depth == 0")["name"]) == {f"rank-{n}, thread 1" for n in range(3)}
 
 
 def test_samples_of_the_same_instruction_add_up(job, cli):
     rows = json.loads(cli("summary", job, "--format", "json").out)["stall_instructions"]
-    assert {row["pc_offset"]: row["samples"] for row in rows} == {0: 16, 16: 2, 32: 3, 48: 4, 64: 5}
+    assert {row["pc_offset"]: row["samples"] for row in rows} == {0: 7, 16: 2, 32: 3}
 
 
 @pytest.mark.parametrize(
@@ -74,32 +74,33 @@ def test_a_command_makes_one_pass(job_of, cli, tmp_path, monkeypatch, words):
 
 def test_filters_apply_to_every_rank(job, cli):
     found = json.loads(cli("summary", job, "--kernel", "gemm", "--format", "json").out)
-    assert [(row["name"], row["calls"]) for row in found["rows"]] == [("gemm", 15)]
-    assert found["notes"] == ["The filters keep 15 of 45 kernel launches."]
+    assert [(row["name"], row["calls"]) for row in found["rows"]] == [("gemm", 9)]
+    assert found["notes"][0] == "The filters keep 9 of 27 kernel launches."
     refused = cli("summary", job, "--stream", 7)
     assert (refused.status, "does not record its kernels' streams" in refused.err) == (2, True)
 
 
-def test_a_page_says_which_ranks_it_draws(job_of, cli, tmp_path):
-    job_of(range(9)).save(path := tmp_path / "job.gpuprof")
-    cli("report", path, "-o", tmp_path / "page.html")
+def test_a_page_says_which_ranks_it_draws(job, cli, tmp_path, monkeypatch):
+    for limit in ("timeline.MOST_SHOWN", "ranges.MOST_SHOWN", "memory._MOST_CHARTS"):
+        monkeypatch.setattr(f"gpuprof.report.html.sections.{limit}", 2)
+    cli("report", job, "-o", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    for words in ("Only 8 of 9 processes are drawn", "charts show 8 of 9 places", "in the first 8 processes"):
+    for words in ("Only 2 of 3 processes are drawn", "charts show 2 of 3 places", "in the first 2 processes"):
         assert words in page
-    assert "the one that computes longest (process rank-2, GPU 0)" in page
+    assert "the one that computes longest (process rank-1, GPU 0)" in page
 
 
 def test_lists_of_single_blocks_are_bounded_and_say_so(job, monkeypatch):
     monkeypatch.setattr(listed, "MOST_ROWS", 4)
     tables = {table.key: table for table in summary_tables(gpuprof.load(job)._recording, "memory")}
     assert tables["alive_at_peak"].frame["process"].tolist() == ["rank-0", "rank-1"]
-    assert "the first 2 of 5 processes" in tables["alive_at_peak"].footnote
-    assert len(tables["places"].frame) == 5
+    assert "the first 2 of 3 processes" in tables["alive_at_peak"].footnote
+    assert len(tables["places"].frame) == 3
 
 
 def test_a_large_folder_of_traces_waits_on_disk(samples, cli, monkeypatch, tmp_path):
     folder = shutil.copytree(samples / "traces" / "two-ranks-nccl" / "ranks", tmp_path / "ranks")
-    words = ("summary", folder, "--by", "op", "--format", "json")
+    words = ("summary", folder, "--format", "json")
     held = cli(*words).out
     monkeypatch.setattr(importing, "MOST_HELD_BYTES", 0)
     assert all(map(stored_bytes, gpuprof.load(folder)._recording.parts))

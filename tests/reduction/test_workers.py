@@ -29,7 +29,7 @@ def test_a_script_with_no_main_guard_runs_once(job, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"import gpuprof\nprint(gpuprof.load({str(job)!r}, workers=2).summary().calls.sum())\n")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=200)
-    assert (done.stdout, done.stderr) == ("45\n", "")
+    assert (done.stdout, done.stderr) == ("27\n", "")
 
 
 def test_a_killed_worker_is_replaced_and_none_is_left_behind():
@@ -43,12 +43,12 @@ def test_a_killed_worker_is_replaced_and_none_is_left_behind():
 
 
 def test_a_rank_that_ends_its_workers_is_named(job, with_fatal_part):
-    recording = with_fatal_part(gpuprof.load(job)._recording, "rank-4")
+    recording = with_fatal_part(gpuprof.load(job)._recording, "rank-2")
     view = summary_view(with_workers(recording, Workers(2)))
     assert [loss.message.split(" each time")[0] for loss in view.losses] == [
-        "The process rank-4 was left out: the worker died"
+        "The process rank-2 was left out: the worker died"
     ]
-    assert view.tables[0].frame["calls"].sum() == 36
+    assert view.tables[0].frame["calls"].sum() == 18
 
 
 def test_workers_that_cannot_start(job, monkeypatch, tmp_path):
