@@ -30,7 +30,7 @@ MOST_SHOWN = 8
 """How many processes a part of a report may load, if it draws them one by one."""
 # Floats add up differently in other groupings, so this must not depend on the workers.
 _MERGED_AT_ONCE = 16
-_SECONDS_PER_PART, _SECONDS_PER_BYTE = 0.05, 1e-7
+_SECONDS_PER_PART, _SECONDS_PER_BYTE = 0.1, 1e-7
 
 
 @dataclass(eq=False)

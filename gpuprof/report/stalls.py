@@ -17,7 +17,7 @@ def stall_tables(recording: Recording) -> list[TableView]:
     samples = named_samples(recording)
     if samples.empty:
         return []
-    fields = (*_AMOUNTS, Field("top_reasons", "Top reasons"), Field("name", "Kernel", "name"))
+    fields = (*_AMOUNTS, Field("top_reasons", "Top reasons", wraps=True), Field("name", "Kernel", "name"))
     footnote = "" if samples["reason"].notna().any() else "These samples say where waves were, but not why."
     kernels = TableView("stalls", "Stalls", with_plain_text(totals_by(samples, ["name"])), fields, footnote)
     return [kernels, *_hot_lines(samples), *_hot_instructions(samples)]
