@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +28,7 @@ _BLOCK_BYTES = 1 << 24
 _BLOCK_CELLS = 200_000
 _WIDE_COLUMNS = 1000
 _MOST_FILLED_CELLS = 2_000_000
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 @dataclass
@@ -153,7 +155,18 @@ def parse_sheet(path: Path, header: Header, body: bytearray, required: Sequence[
             if not pc.any(blank := pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(column), ""))).as_py():
                 break
         unwanted = pc.or_(unwanted, blank)
-    return sheet.filter(pc.invert(unwanted)) if pc.any(unwanted).as_py() else sheet
+    sheet = sheet.filter(pc.invert(unwanted)) if pc.any(unwanted).as_py() else sheet
+    return sheet.filter(np.arange(len(sheet)) < len(sheet) - 1) if _ends_in_totals(sheet) else sheet
+
+
+def _ends_in_totals(sheet: Sheet) -> bool:
+    """A row that somebody added in a spreadsheet. A kernel may be called `sum` too, so it must also add up."""
+    columns = range(len(sheet.names))
+    last = (cell for at in columns if (cell := fold(sheet._cells[at][-1].as_py() or "")))
+    if len(sheet) < 2 or next(last, "").removesuffix(":") not in _TOTALS:
+        return False
+    numbers = (sheet.numbers(at, strict=False).fill_null(0).to_numpy() for at in columns)
+    return sum(each[-1] != 0 and math.isclose(each[-1], each[:-1].sum()) for each in numbers) >= 2
 
 
 @dataclass

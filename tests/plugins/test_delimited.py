@@ -156,3 +156,17 @@ def test_any_body_is_read_or_refused(source, body):
     with contextlib.suppress(Error):
         sheet = read_sheet(source("Name,Calls\n" + body), REQUIRED)
         assert len(sheet.integers("Calls")) == len(sheet.numbers("Calls")) == len(sheet)
+
+
+@pytest.mark.parametrize(
+    ("last", "names"),
+    [
+        ("Total,3,30.5", ["f", "g"]),
+        ("GRAND TOTAL:,3,30.5\n,,", ["f", "g"]),
+        ("sum,3,7", ["f", "g", "sum"]),
+        ("h,3,30.5", ["f", "g", "h"]),
+    ],
+)
+def test_a_last_row_of_totals_is_no_kernel(source, last, names):
+    sheet = read_sheet(source(f"Name,Calls,Time\nf,1,10\ng,2,20.5\n{last}\n"), REQUIRED)
+    assert sheet.text("Name").to_pylist() == names
