@@ -15,6 +15,7 @@ from pathlib import Path
 from gpuprof.errors import Error
 from gpuprof.schema import TABLES
 from gpuprof.store.outlet import event_piece, outlet
+from gpuprof.store.threads import start_quiet_thread
 
 STREAM = "host.allocations"
 ALLOCATE, FREE, RESERVE, RELEASE = range(4)
@@ -78,7 +79,7 @@ class _Journal:
         if self._is_unused:
             self._is_unused = False
             with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
-                threading.Thread(target=self._flush_until_closed, name="gpuprof-memory", daemon=True).start()
+                start_quiet_thread("gpuprof-memory", self._flush_until_closed)
 
     def flush(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from gpuprof.capture import bridges, chain, recorder, tasks
 from gpuprof.capture.clock import Clock
@@ -21,6 +21,7 @@ from gpuprof.plugins import Annotator, Backend, Plan
 from gpuprof.plugins.registry import default_registry
 from gpuprof.plugins.timer import Timer
 from gpuprof.plugins.windows import Windows
+from gpuprof.store.threads import start_quiet_thread
 
 log = logging.getLogger("gpuprof")
 
@@ -57,7 +58,7 @@ class Control:
         self._apply()
         if self._clock:
             arguments = self._apply, self._recorder.log, self._closed
-            threading.Thread(target=self._clock.follow, args=arguments, name="gpuprof-window", daemon=True).start()
+            start_quiet_thread("gpuprof-window", partial(self._clock.follow, *arguments))
 
     def adopt(self, instruments: Crew) -> None:
         with self._lock:

@@ -5,17 +5,18 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from gpuprof.capture.signals import Forwarder
 from gpuprof.errors import Error
 
 EXAMPLE = "gpuprof run -- python train.py"
-_FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGQUIT")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 def check_command(command: Sequence[str]) -> None:
@@ -58,17 +59,32 @@ def run_program(
     """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-    with Forwarder(kept_signals) as forwarder:
-        child = _start(command, environment)
+    with Forwarder(kept_signals) as forwarder, _collecting_statuses() as before_exec:
+        child = _start(command, environment, before_exec)
         forwarder.follow(child)
         on_start(child.pid)
         return child.pid, child.wait(), forwarder.stop_signal
 
 
-def _start(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+@contextmanager
+def _collecting_statuses() -> Iterator[Callable[[], object] | None]:
+    """Under a launcher that ignores SIGCHLD, every status would read as 0. What is yielded ignores it again."""
+    if not hasattr(signal, "SIGCHLD") or signal.getsignal(signal.SIGCHLD) is not signal.SIG_IGN:
+        yield None
+        return
+    ignore = partial(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
+    try:
+        yield ignore
+    finally:
+        ignore()
+
+
+def _start(
+    command: Sequence[str], environment: Mapping[str, str], before_exec: Callable[[], object] | None
+) -> subprocess.Popen[bytes]:
     try:
         # MPI launchers and build tools pass their own descriptors down.
-        return subprocess.Popen(command, env=_with_own_locale(environment), close_fds=False)
+        return subprocess.Popen(command, env=_with_own_locale(environment), close_fds=False, preexec_fn=before_exec)
     except OSError as fault:
         cause = {
             errno.ENOEXEC: "it is neither a program for this machine nor a script that begins with #!",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuprof.capture.chain import ROOT, Link, Sink, top, unlink
 from gpuprof.capture.host_streams import MARK, UNLINKED, HostWriter, Label, Pending, pack_begin, pack_end, pack_turn
+from gpuprof.store.threads import start_quiet_thread
 
 if TYPE_CHECKING:
     from gpuprof.capture.annotations import range as Range
@@ -91,7 +92,7 @@ class Recorder(Sink):
             self.log(event="buffering")
             self.shortcut = self._rows
         with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
-            threading.Thread(target=self._flush_while_in_use, name="gpuprof", daemon=True).start()
+            start_quiet_thread("gpuprof", self._flush_while_in_use)
 
     def _flush_while_in_use(self) -> None:
         while not self._closed.wait(_FLUSH_SECONDS):

@@ -1,10 +1,11 @@
 """A thread that does what may hang on a disk, so that the program's threads need not."""
 
-import signal
 import threading
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
+
+from gpuprof.store.threads import start_quiet_thread
 
 _QUICK_SECONDS = 0.02
 # Beyond quick errands, callers wait this long in all, plus a share of the time that passes.
@@ -48,16 +49,10 @@ class Courier:
         self._errands.put((errand, done))
         if self._on_duty.acquire(blocking=False):
             try:
-                threading.Thread(target=self._serve_quietly, name="gpuprof-spool", daemon=True).start()
+                start_quiet_thread("gpuprof-spool", lambda: self._serve(_IDLE_SECONDS))
             except RuntimeError:  # the interpreter is shutting down
                 self._serve(0)
         return done.acquire(timeout=seconds)
-
-    def _serve_quietly(self) -> None:
-        if hasattr(signal, "pthread_sigmask"):
-            # Passing the limit on a file's size raises SIGXFSZ, which would end the program.
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        self._serve(_IDLE_SECONDS)
 
     def _serve(self, idle_seconds: float) -> None:
         while True:

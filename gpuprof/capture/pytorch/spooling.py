@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuprof.plugins import Loss, ProcessSpool, SpoolWriter
 from gpuprof.store.outlet import EVENTS, Piece, outlet, row_piece
+from gpuprof.store.threads import start_quiet_thread
 
 _FLUSH_SECONDS = 0.25
 
@@ -28,7 +29,7 @@ class Spooler:
         self._lock, self._closed = threading.Lock(), threading.Event()
         for are_texts in (False, True):
             self._take(are_texts)  # what came too late for the capture before
-        threading.Thread(target=self._flush_until_closed, name="gpuprof-torch", daemon=True).start()
+        start_quiet_thread("gpuprof-torch", self._flush_until_closed)
 
     def flush(self) -> None:
         with self._lock:
