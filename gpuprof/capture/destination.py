@@ -23,10 +23,10 @@ from gpuprof.store.manifest import (
     MANIFEST,
     PARTS,
     SPOOL,
-    holds_only_a_profile,
     is_profile_folder,
     write_manifest,
 )
+from gpuprof.store.replacing import check_abandoned, may_replace
 from gpuprof.store.spool import rank_from
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Destination:
     def _claim_alone(self, force: bool) -> None:
         """A folder that exists is kept, since it may be a mount point or the working directory."""
         try:
-            check_writable(self.path, force, holds_only_a_profile)
+            check_writable(self.path, force, may_replace)
         except Error as fault:
             raise _Taken(str(fault)) from None
         folder = Path(os.path.realpath(self.path))
@@ -107,6 +107,7 @@ class Destination:
         (self.path / PARTS).mkdir(parents=True, exist_ok=True)
         replaces = force and (not _restart() or _claim_file(self.path, rank).exists())
         earlier = _earlier_run(self.path, rank) if replaces else []
+        check_abandoned(self.path, (entry for entry in earlier if entry.parent == self.spool.parent))
         self.spool.parent.mkdir(exist_ok=True)
         self._make_spool()
         self._set_aside(earlier)

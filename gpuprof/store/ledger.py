@@ -100,6 +100,9 @@ class Ledger:
             return None
         return any(processes.is_alive(str(entry.get("name"))) for entry in self.entries(event))
 
+    def owner_pid(self) -> str:
+        return next((str(owner.get("name")).partition("-")[0] for owner in self.entries("owner")), "")
+
     def _is_open(self) -> bool:
         return self._file >= 0 and _is_same(self._file, self._identity)
 

@@ -16,16 +16,16 @@ from gpuprof.store.manifest import (
     ATTACHMENTS,
     PARTS,
     encode_remarks,
-    holds_only_a_profile,
     write_json,
     write_manifest,
 )
 from gpuprof.store.parquet import read_table, write_table
 from gpuprof.store.recording import Part, Recording
+from gpuprof.store.replacing import may_replace
 
 
 def save(recording: Recording, path: Path, force: bool = False) -> None:
-    with publishing(path, force, holds_only_a_profile) as draft:
+    with publishing(path, force, may_replace) as draft:
         write_profile(recording, draft)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuprof.plugins import Exporter
-from gpuprof.store.manifest import holds_only_a_profile
+from gpuprof.store.replacing import may_replace
 
 if TYPE_CHECKING:
     from gpuprof.store.recording import Recording
@@ -22,4 +22,4 @@ class SavedProfileExporter(Exporter):
         write_profile(recording, path)
 
     def made_folder(self, path: Path) -> bool:
-        return holds_only_a_profile(path)
+        return may_replace(path)
