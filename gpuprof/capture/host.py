@@ -138,16 +138,34 @@ def gpuprof_after_capture(plan: Plan, recording: Recording) -> Iterator[Item]:
     elif not wanted.starts_shut and not wanted.timer.starts_shut and not wanted.timer.repeats:
         if any(recorded_spans(part) != [(None, None)] for part in switched):
             yield Note("Recording was switched off for part of the time.")
-    elif any((since or 0) <= _end_ns(plan) for part in switched for since, _ in recorded_spans(part)):
+    elif _was_open(plan, switched):
         yield Note("Only what began while the capture window was open is recorded.")
         if wanted.timer.repeats:
             yield Note("Steps that a window's edge cuts, and the time between windows, are left out of every figure.")
+    elif "keep_last" in plan.options and _was_open(plan, map(_without_discarding, switched)):
+        yield Loss(
+            "not_collected",
+            f"Nothing is left, because no capture window was open in the last {plan.options['keep_last']}, which is "
+            "all that was kept. Give --keep-last more than lies between two windows.",
+        )
     else:
         switches = recording.table("switches", ["switch", "is_on"]).to_pylist()
         processes = Spool(plan.spool).processes
         log = (entry for process in processes for stream in (LOG, WINDOW_STREAM) for entry in process.events(stream))
         cause = windows.why_never_open(wanted, log, {"switch": "window", "is_on": True} in switches)
         yield Loss("not_collected", f"Nothing was recorded, because the capture window never opened: {cause}")
+
+
+def _was_open(plan: Plan, parts: Iterable[Part]) -> bool:
+    from gpuprof.analysis.window import recorded_spans
+
+    return any((since or 0) <= _end_ns(plan) for part in parts for since, _ in recorded_spans(part))
+
+
+def _without_discarding(part: Part) -> Part:
+    """What was discarded shows as a time in which `ready` was off."""
+    rows = part.table("switches")
+    return part.with_tables(switches=rows.filter([name != "ready" for name in rows["switch"].to_pylist()]))
 
 
 def _lacks_switches(part: Part, wanted: Windows) -> bool:

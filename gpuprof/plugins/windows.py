@@ -99,5 +99,5 @@ def _nanoseconds(options: Mapping[str, object], name: str) -> int | None:
     if (seconds := options.get(name)) is None:
         return None
     if not isinstance(seconds, int | float) or not 0 <= seconds <= _MOST_SECONDS:
-        raise Error(f"the {name} must be from 0 to {_MOST_SECONDS:,} seconds, not {seconds!r}.")
+        raise Error(f"`{name}` must be from 0 to {_MOST_SECONDS:,} seconds, not {seconds!r}.")
     return math.ceil(seconds * 1e9)

@@ -41,6 +41,8 @@ class Expiring:
     """Later records name these, as a kernel does its launch. `convert` then gets some from before the cut."""
     pins: bool = False
     """These are never discarded, and nor are the ranges that were open at their times."""
+    is_periodic: bool = False
+    """These come even while the program does nothing, as readings do. The time to keep is not counted from them."""
 
 
 class Sweep:
@@ -96,6 +98,7 @@ class Ages(NamedTuple):
 
     latest_ns: NDArray[Any]
     size_bytes: NDArray[Any]
+    is_periodic: bool = False
 
 
 def records_of(segment: Segment) -> Any:
@@ -120,23 +123,25 @@ def ages_of(rule: Expiring, segment: Segment) -> Ages:
     record_bytes = len(segment.body) / len(latest)
     firsts = np.arange(0, len(latest), max(int(_GRAIN_BYTES / record_bytes), 1))
     sizes = np.diff(firsts, append=len(latest)) * record_bytes
-    return Ages(np.maximum.reduceat(latest, firsts), sizes.astype(np.int64))
+    return Ages(np.maximum.reduceat(latest, firsts), sizes.astype(np.int64), rule.is_periodic)
 
 
 def moment(ages: Iterable[Ages], kept_ns: float | None, kept_bytes: float) -> int:
     """The system clock from which on the records fit, or 0 if all do.
 
-    A time is counted back from the latest record, so that a program which hangs keeps what led up to that.
+    A time is counted back from the program's latest record, so that a program which hangs keeps what led up to that.
     """
     import numpy as np
 
     if not (ages := list(ages)):
         return 0
-    latest, sizes = (np.concatenate(column) for column in zip(*ages, strict=True))
+    latest = np.concatenate([each.latest_ns for each in ages])
+    sizes = np.concatenate([each.size_bytes for each in ages])
+    active_ns = max((int(each.latest_ns.max(initial=0)) for each in ages if not each.is_periodic), default=0)
     order = np.argsort(-latest)
     too_old = latest[order][np.cumsum(sizes[order]) > kept_bytes]
     by_size = int(too_old[0]) + 1 if len(too_old) else 0
-    return max(by_size, int(latest.max(initial=0)) - int(kept_ns) if kept_ns else 0, 0)
+    return max(by_size, active_ns - int(kept_ns) if kept_ns else 0, 0)
 
 
 def discarded_before(spool: Path) -> int:

@@ -144,6 +144,28 @@ def test_inside_the_process(machine):
     check_attribution(profile)
 
 
+def test_telemetry_does_not_push_out_what_led_up_to_a_hang(machine):
+    program = "use(); launch('last'); synchronize(); time.sleep(1.2)"
+    profile = machine.record(program, "--keep-last", "0.3s", "--collect", "telemetry")
+    assert list(profile.kernels["name"]) == ["last"]
+    assert profile.telemetry["time_ns"].max() - profile.kernels["start_ns"].max() > 0.6e9
+
+
+@pytest.mark.parametrize("window", [["--window", "range:early"], ["--every", "60", "--duration", "0.1"]])
+def test_a_window_that_was_discarded_is_not_said_never_to_have_opened(cli, tmp_path, window):
+    program = """
+import gpuprof, time
+with gpuprof.range("early"):
+    pool = gpuprof.allocator("mine")
+time.sleep(0.6)
+pool.allocate(1, 100)
+"""
+    options = ["--backend", "host", "--collect", "memory", "--keep-last", "0.2s", *window]
+    cli("run", *options, "-o", tmp_path / "p", "--", sys.executable, "-c", program)
+    (loss,) = gpuprof.load(tmp_path / "p").losses
+    assert "no capture window was open in the last 0.2s" in loss.message
+
+
 def test_a_run_that_fits_is_kept_whole(cli, tmp_path):
     program = [sys.executable, "-c", "import gpuprof; gpuprof.mark('first')"]
     cli("run", "--backend", "host", "--keep-last", "1h", "-o", tmp_path / "p", "--", *program)

@@ -62,7 +62,7 @@ EXPIRING = (
     Expiring("cupti.transfers", ("start", "end")),
     Expiring("cupti.calls", ("start", "end"), is_referred_to=True),
     Expiring("cupti.failed_calls", ("time",), is_referred_to=True),
-    Expiring("cupti.telemetry", ("time",)),
+    Expiring("cupti.telemetry", ("time",), is_periodic=True),
     Expiring("cupti.nvtx", ("time",), _nvtx),
     Expiring("cupti.shapes", (), _shapes),
     Expiring("cupti.names", (), _names),
