@@ -25,11 +25,12 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """With GPUPROF_TESTS_MUST_RUN set, as in CI, only a GPU test may skip."""
+    """With GPUPROF_TESTS_MUST_RUN set, as in CI, a test may skip only for what cannot be installed."""
     report = yield
-    if report.skipped and os.environ.get("GPUPROF_TESTS_MUST_RUN") and not item.get_closest_marker("gpu"):
+    may_skip = item.get_closest_marker("gpu") or item.get_closest_marker("mounts")
+    if report.skipped and os.environ.get("GPUPROF_TESTS_MUST_RUN") and not may_skip:
         report.outcome = "failed"
-        report.longrepr = f"skipped, which only GPU tests may do here: {report.longrepr}"
+        report.longrepr = f"skipped, which only tests marked `gpu` or `mounts` may do here: {report.longrepr}"
     return report
 
 

@@ -34,7 +34,7 @@ def errors(done):
 def on_small_disk(machine, command, size):
     """Run with `disk` as a file system of its own, and keep a copy of what is left there."""
     (machine.folder / "disk").mkdir()
-    if machine.execute(["unshare", "-Urm", "mount", "-t", "tmpfs", "none", "disk"]).returncode:
+    if machine.execute(["sh", "-c", "unshare -Urm mount -t tmpfs none disk"]).returncode:
         pytest.skip("needs user namespaces, to mount a small file system")
     script = (
         f"mount -t tmpfs -o size={size} none disk; {shlex.join(map(str, command))}; s=$?; cp -r disk/out* .; exit $s"
@@ -55,6 +55,7 @@ FILL = """
 """
 
 
+@pytest.mark.mounts
 @pytest.mark.parametrize("before", ["use(); work(1000); time.sleep(0.8); fill()", "fill(); use(); work(1000)"])
 def test_a_full_disk(machine, before):
     program = f"{FILL}\n    {before}; work(4000); print('done'); sys.exit(3)"
@@ -68,6 +69,7 @@ def test_a_full_disk(machine, before):
     assert profile.notes == ["The program failed, with exit status 3."]
 
 
+@pytest.mark.mounts
 def test_a_full_disk_inside_the_process(machine):
     program = """
     with gpuprof.profile(output="disk/out.gpuprof") as capture:

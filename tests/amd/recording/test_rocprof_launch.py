@@ -140,6 +140,8 @@ def test_the_newest_installed_tool_that_supports_the_chip_is_used(machine):
         ("mi300x", "7.0.2", ["--tool=rocprof", "--collect=calls", "--metrics=waves"], "--rerun"),
         ("mi300x", "7.0.2", ["--ceilings=absent.csv"], "is not a roofline.csv"),
         ("mi300x", "7.0.2", ["-o", "%pid%.gpuprof"], "placeholder"),
+        ("mi300x", "7.0.2", ["--keep-last=60s"], "rocprof backend cannot discard old records"),
+        ("mi300x", "7.0.2", ["--spool-limit-mib=100"], "--spool-limit-mib cannot bound"),
     ],
 )
 def test_a_mismatch_is_refused_before_anything_runs(machine, chip, release, flags, message):
