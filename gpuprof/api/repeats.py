@@ -25,16 +25,17 @@ class Imported:
 
 
 def without_repeats(by_file: dict[Path, Imported]) -> tuple[list[Imported], list[Note]]:
-    """No two ranks take equally long to the nanosecond.
+    """No two runs take equally long to the nanosecond, but files that state different ranks are believed.
 
     A second summary of a run, or a file beside its packed copy, is left out. Equal timelines under different
     names may have been put there on purpose, so they are only pointed out.
     """
     kept, notes = [], []
-    first_with: dict[tuple[int, int], Path] = {}
+    first_with: dict[tuple[object, ...], Path] = {}
     for path, file in by_file.items():
         calls, total_ns = file.work
-        first = first_with.setdefault((calls, total_ns), path) if total_ns else path
+        ranks = frozenset(row["rank"] for row in file.processes) - {None}
+        first = first_with.setdefault((calls, total_ns, ranks), path) if total_ns else path
         same = f"{path.name} has the same kernel count and time as {first.name}"
         is_copy = str(path).removesuffix(".gz") == str(first).removesuffix(".gz")
         if first != path and (is_copy or "kernels" not in file.recording.table_names):

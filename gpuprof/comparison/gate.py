@@ -1,9 +1,11 @@
 """The regression gate."""
 
+from gpuprof.analysis.census import members
 from gpuprof.comparison.accounts import STEP_TIME
 from gpuprof.comparison.caveats import running_ahead
 from gpuprof.comparison.result import Pair
 from gpuprof.errors import Error
+from gpuprof.store.recording import Recording
 
 _LOST_WORK = ("cut_short", "dropped")
 
@@ -20,6 +22,8 @@ def judge(pair: Pair, limit_percent: float) -> tuple[bool, str]:
     lost = [loss.message for loss in candidate.recording.losses if loss.kind in _LOST_WORK]
     if lost and not has_failed and pair.measure != STEP_TIME:
         raise Error(f"--fail-above cannot pass {candidate.label}, whose {pair.measure} lacks some work: {lost[0]}")
+    if not has_failed and (absence := _absence(baseline.recording, candidate.recording)):
+        raise Error(f"--fail-above cannot pass {candidate.label}, since what it lacks may be the slowest. {absence}")
     change = 100 * pair.delta_ns / baseline.time_ns
     amount = f"{abs(change):.2f}% {'longer' if change > 0 else 'shorter'}" if change else "no longer"
     outcome = "FAILED" if has_failed else "Passed"
@@ -28,3 +32,15 @@ def judge(pair: Pair, limit_percent: float) -> tuple[bool, str]:
         f"{outcome}: {pair.measure} is {amount} on {candidate.label} than on {baseline.label}; "
         f"the limit is {limit_percent:g}% longer.{caveat}"
     )
+
+
+def _absence(baseline: Recording, candidate: Recording) -> str | None:
+    """What shows that the candidate lacks a process which the baseline has. A smaller job lacks none."""
+    theirs, own = ([member.row for member in members(each)] for each in (baseline, candidate))
+    expected, present = ({row["rank"] for row in rows if row.get("rank") is not None} for rows in (theirs, own))
+    stated = max(((row.get("restart") or 0, row.get("world_size") or 0) for row in own), default=(0, 0))[1]
+    size = max([stated, *(rank + 1 for rank in present)])
+    if absent := sorted(rank for rank in expected - present if rank < size):
+        return f"It has no rank {absent[0]}{f', nor {len(absent) - 1:,} more' * (len(absent) > 1)}."
+    whole = (loss.message for loss in candidate.losses if loss.kind == "skipped" and loss.process is None)
+    return next(whole, None) if len(own) < len(theirs) else None

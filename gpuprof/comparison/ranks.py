@@ -52,7 +52,7 @@ def job_pair(baseline: Recording, candidate: Recording, labels: tuple[str, str])
         is_per_step=first.is_per_step,
         ranks=with_whole_numbers(ranks.rename_axis("name").reset_index()),
         collectives=_collectives(first, second),
-        findings=(*_changes(ranks, first, labels), *stragglers),
+        findings=(*_changes(ranks, (first, second), labels), *stragglers),
         notes=tuple(notes),
     )
 
@@ -70,8 +70,10 @@ def _figures(job: Job) -> pd.Series:
     )
 
 
-def _changes(ranks: pd.DataFrame, baseline: Job, labels: tuple[str, str]) -> Iterator[Finding]:
-    for name, activity in (("mean waiting", "wait for each other"), ("mean transfer", "transfer data")):
+def _changes(ranks: pd.DataFrame, jobs: tuple[Job, Job], labels: tuple[str, str]) -> Iterator[Finding]:
+    baseline = jobs[0]
+    moving = "transfer data, or wait for missing ranks," if any(job.absent_ranks for job in jobs) else "transfer data"
+    for name, activity in (("mean waiting", "wait for each other"), ("mean transfer", moving)):
         before, after, delta = ranks.reindex([name]).iloc[0].tolist()
         if abs(delta) >= _NOTABLE_SHARE * baseline.typical("time_ns"):
             yield Finding(

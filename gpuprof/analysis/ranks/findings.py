@@ -122,7 +122,12 @@ def _waiting(job: Job, has_straggler: bool, is_uneven: bool) -> Iterator[Finding
     )
     if waiting.mean() < _NOTABLE_SHARE * job.typical("time_ns"):
         if not has_straggler and not is_uneven:
-            yield Finding(f"{ranks} keep pace with each other: none is a straggler.", evidence, "balanced")
+            sentence = (
+                f"{ranks} that are here keep pace with each other, but may all be waiting for one that is not."
+                if job.absent_ranks
+                else f"{ranks} keep pace with each other: none is a straggler."
+            )
+            yield Finding(sentence, evidence, "balanced")
         return
     sentence = f"{ranks} wait for each other for {percent(waiting.mean(), both)} of the time that collectives take"
     yield Finding(sentence + ("." if has_straggler else ", and take turns at being late."), evidence, "waiting")

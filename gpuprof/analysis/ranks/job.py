@@ -113,9 +113,10 @@ def _about_members(job: Job, members: Sequence[Member], passed_over: Sequence[Me
     present = len({member.rank for member in members})
     if len(members) == 1:
         yield "Waiting cannot be told from transfer with one rank. Open the folder that holds every rank's recording."
-    elif job.world_size and present < job.world_size:
+    elif job.absent_ranks:
+        size = f"{present + job.absent_ranks:,}{'' if job.world_size else ' or more'}"
         yield (
-            f"Only {present:,} of the job's {job.world_size:,} ranks are here. Waiting for the others counts as "
+            f"Only {present:,} of the job's {size} ranks are here. Waiting for the others counts as "
             "transfer, and the straggler may be among them."
         )
     if members[0].is_partial:
@@ -142,7 +143,8 @@ def _about_members(job: Job, members: Sequence[Member], passed_over: Sequence[Me
 def _about_matching(job: Job, members: Sequence[Member], meetings: Meetings) -> Iterator[str]:
     recorded = sum(member.collective_count for member in members)
     if not recorded:
-        yield "No collectives were recorded, so ranks are compared by their own work, and not by who waits."
+        none = "The filters keep no collectives" if members[0].is_partial else "No collectives were recorded"
+        yield f"{none}, so ranks are compared by their own work, and not by who waits."
         return
     if unsized := int(
         job.collectives["calls"][job.collectives["size_bytes"].isna() & (job.collectives["name"] != "barrier")].sum()

@@ -56,6 +56,12 @@ class Job:
         return tuple(finding for finding in self.findings[:1] if finding.kind != "balanced")
 
     @property
+    def absent_ranks(self) -> int:
+        """How many ranks the job had besides those that are compared."""
+        present = self.ranks["rank"].dropna()
+        return max(self.world_size or 0, int(present.max()) + 1) - present.nunique() if len(present) else 0
+
+    @property
     def per(self) -> str:
         """What follows a time in a sentence."""
         return "a step" if self.is_per_step else "in all"
