@@ -22,6 +22,7 @@ from gpuprof.soc import Soc, builtin_socs
 from gpuprof.store.deferred import Unreadable, opened, stored_at, stored_bytes
 from gpuprof.store.items import Loss
 from gpuprof.store.recording import Part, Recording
+from gpuprof.store.salvage import left_out
 
 Digest = TypeVar("Digest")
 Value = TypeVar("Value")
@@ -234,8 +235,7 @@ def _fold(
     results = {
         each: folds[number, None if each.all_passes else first].result() for number, each in enumerate(reductions)
     }
-    losses = {name: Loss("skipped", f"The process {name} was left out: {why}.", 1) for name, why in faults.items()}
-    return results, losses
+    return results, {name: left_out(name, why) for name, why in faults.items()}
 
 
 def _processes(recording: Recording, parts: Sequence[Part]) -> list[Process]:
@@ -261,15 +261,16 @@ def _digest(reductions: Sequence[Reduction[Any]], process: Process) -> _Digests:
 
 
 def _attempt(reductions: Sequence[Reduction[Any]], process: Process) -> _Digests | str:
-    """The digests, or why this part has none. An `Error` that is about the request ends the whole pass."""
+    """The digests, or why this part has none. A bad request, or a fault of gpuprof's own, ends the whole pass."""
     try:
         return _digest(reductions, replace(process, memo={}))  # a copy, so that its tables go when it is done
     except Unreadable as fault:
         return str(fault).removesuffix(".")
-    except Error:
-        raise
+    except MemoryError:
+        return "there is not enough memory to analyse it"
     except Exception as fault:
-        return f"its rows cannot be analysed ({type(fault).__name__}: {fault})"
+        fault.add_note(f"while analysing the process {process.name}")
+        raise
 
 
 def stacked(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

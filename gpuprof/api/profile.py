@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ from gpuprof.schema import TABLES
 from gpuprof.store.frames import with_plain_text
 from gpuprof.store.items import Info, Loss, Note
 from gpuprof.store.recording import Recording
+from gpuprof.store.salvage import without_damaged
 
 log = logging.getLogger("gpuprof")
 
@@ -34,7 +36,7 @@ class Profile:
     def losses(self) -> list[Loss]:
         """What the profile lacks. Each has a `kind`, a `message` and, where it is known, a `count`.
 
-        Tables are read late, so a rank whose files are damaged is listed once `summary` has met it.
+        Tables are read late, so a rank whose files are damaged is listed once `summary` or a table has met it.
         """
         return list(self._recording.with_remarks(*self._found).losses)
 
@@ -51,20 +53,31 @@ class Profile:
         if name not in self.tables:
             raise Error(f"there is no table named {name!r}. The tables are: {', '.join(self.tables)}.")
         if name not in self._frames:
-            self._frames[name] = with_plain_text(self._recording.frame(name))
+            self._frames[name] = with_plain_text(self._sound_rows(name))
         return self._frames[name]
+
+    def _sound_rows(self, name: str) -> pd.DataFrame:
+        try:
+            return self._recording.frame(name)
+        except Error:
+            sound = without_damaged(self._recording, [name])
+        frame = sound.frame(name)
+        self._learn(sound)
+        return frame
+
+    def _learn(self, read: Recording, notes: Sequence[str] = ()) -> None:
+        """A frame cannot say what it lacks."""
+        found = [loss for loss in read.losses if loss not in self._recording.losses]
+        for message in (*(loss.message for loss in found), *notes):
+            log.warning("%s", message)
+        self._found = [*dict.fromkeys([*self._found, *found, *map(Note, notes)])]
 
     def summary(self, by: str = "kernel", *, sort: str | None = None) -> pd.DataFrame:
         """Where the time went, largest first: the table that `gpuprof summary --by` prints."""
         from gpuprof.report.summary import percentile_notes, reduce_by, summary_tables
 
         reduced = reduce_by(self._recording, by)
-        # A frame cannot say what it lacks.
-        found = [loss for loss in reduced.losses if loss not in self._recording.losses]
-        rounded = percentile_notes(reduced) if by == "kernel" else []
-        for message in (*(loss.message for loss in found), *rounded):
-            log.warning("%s", message)
-        self._found = [*dict.fromkeys([*self._found, *found, *map(Note, rounded)])]
+        self._learn(reduced, percentile_notes(reduced) if by == "kernel" else ())
         return summary_tables(reduced, by, sort)[0].frame
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:

@@ -61,9 +61,13 @@ class Inputs:
         from gpuprof.analysis.workers import Workers
         from gpuprof.api.loading import load_recording
         from gpuprof.plugins import Source
+        from gpuprof.store.manifest import is_profile_folder
+        from gpuprof.store.salvage import without_damaged
 
         workers = Workers(self.workers, self.scheduler, functools.partial(progress_bar, f"Analysing {path.name}"))
-        size = sum(file.path.stat().st_size for file in Source(path).files) if path.exists() else 0
+        # A saved profile loads late, and may have more files than a reader is given.
+        is_parsed = path.exists() and not is_profile_folder(path)
+        size = sum(file.path.stat().st_size for file in Source(path).files) if is_parsed else 0
         if size < _LONG_LOAD_BYTES:
             recording = load_recording(path, self.reader, soc, None, self.join, workers)
         else:
@@ -71,7 +75,9 @@ class Inputs:
                 recording = load_recording(path, self.reader, soc, advance, self.join, workers)
         log.debug("read %s as %s: %d processes", path, recording.info.backend, len(recording.parts))
         selection = Selection(self.kernel, self.devices, self.streams, self.from_ns, self.to_ns)
-        return (select_later if self.is_reduced else select)(recording, selection)
+        if self.is_reduced:
+            return select_later(recording, selection)
+        return select(without_damaged(recording, recording.table_names), selection)
 
 
 _OPTIONS = (

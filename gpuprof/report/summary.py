@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuprof.analysis.census import CENSUS, device_rows
 from gpuprof.analysis.diagnosis import figures
+from gpuprof.analysis.overview import overview
 from gpuprof.analysis.ranges import largest_first, sort_tree
 from gpuprof.analysis.reduction import Reduction, reduce
 from gpuprof.analysis.regions import REGIONS
@@ -94,9 +95,16 @@ def percentile_notes(recording: Recording) -> list[str]:
 
 def summary_view(recording: Recording, by: str = "kernel", sort: str | None = None, top: int | None = None) -> View:
     """`top` is the number of rows that will be shown, which for a tree decides their order."""
-    recording = reduce_by(recording, by, *(VIEW_NEEDS if by == "kernel" else _FACT_NEEDS))
-    view = figures_view(recording, by, sort, top)
-    return with_leading_sentences(view, recording) if by == "kernel" else view
+    reduced = reduce_by(recording, by, *(VIEW_NEEDS if by == "kernel" else _FACT_NEEDS))
+    view = figures_view(reduced, by, sort, top)
+    if by != "kernel":
+        return view
+    led = with_leading_sentences(view, reduced)
+    if len(led.losses) == len(view.losses):
+        return led
+    # The sentences read more tables. A rank that they had to leave out must not stay in the figures.
+    sound = overview(recording, *VIEW_NEEDS).recording
+    return with_leading_sentences(figures_view(sound, by, sort, top), sound)
 
 
 def figures_view(recording: Recording, by: str = "kernel", sort: str | None = None, top: int | None = None) -> View:

@@ -244,5 +244,7 @@ def _read_table(container: _Container, file: str, table: str, columns: Sequence[
     try:
         with container.open(file) as stream:
             return read_table(table, stream, columns)
+    except MemoryError:  # Arrow's is an ArrowException too, and says nothing against the file
+        raise
     except (*_MALFORMED, *_UNREADABLE) as fault:
         raise Error(f"{container.path} is damaged: {file} cannot be read ({fault}).") from None

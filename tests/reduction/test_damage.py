@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import gpuprof
+from gpuprof.analysis.reduction import Reduction, folded, joined, reduce
 
 
 def cut(file):
@@ -79,3 +80,55 @@ def test_missing_ranks(job_of, ranks, world_size, said):
     profile = job_of(ranks, world_size)
     profile.summary()
     assert [loss.message for loss in profile.losses] == said
+
+
+def test_a_rank_that_only_the_leading_sentences_find_damaged_leaves_the_figures_too(own_job, cli, monkeypatch):
+    monkeypatch.setattr("gpuprof.report.leading._MOST_KERNELS", 1000)
+    cut(own_job / "calls/rank-1.parquet")
+    found = json.loads(cli("summary", own_job, "--format", "json").out)
+    assert "rank-1 was left out" in found["losses"][0]["message"] and len(found["losses"]) == 2
+    assert sum(row["calls"] for row in found["rows"]) == 18
+
+
+def test_a_table_holds_the_sound_ranks(own_job, caplog):
+    cut(own_job / "kernels/rank-0.parquet")
+    profile = gpuprof.load(own_job)
+    assert set(profile.kernels["process"]) == {"rank-1", "rank-2"}
+    assert "rank-0 was left out" in profile.losses[0].message and "rank-0 was left out" in caplog.text
+    for rank in (1, 2):
+        cut(own_job / f"kernels/rank-{rank}.parquet")
+    with pytest.raises(gpuprof.Error, match="is damaged"):
+        gpuprof.load(own_job).table("kernels")
+
+
+@pytest.mark.parametrize("filters", [[], ["--kernel", "gemm"]])
+def test_an_export_holds_the_sound_ranks_and_the_loss(own_job, cli, tmp_path, filters):
+    cut(own_job / "ranges/rank-2.parquet")
+    outcome = cli("export", own_job, "--to", "gpuprof", "-o", tmp_path / "rest", *filters)
+    rest = gpuprof.load(tmp_path / "rest")
+    assert set(rest.kernels["process"]) == {"rank-0", "rank-1"}
+    assert "rank-2 was left out" in outcome.err and "rank-2 was left out" in rest.losses[0].message
+
+
+def failing_on_rank_1(kind):
+    def digest(process):
+        if process.rank == 1:
+            raise kind
+        return [process.rank]
+
+    return Reduction(digest, joined)
+
+
+def test_a_fault_of_our_own_is_not_blamed_on_a_rank(job):
+    with pytest.raises(KeyError, match="while analysing the process rank-1"):
+        reduce(gpuprof.load(job, workers=1)._recording, failing_on_rank_1(KeyError))
+
+
+def test_a_rank_that_does_not_fit_in_memory_is_named(job):
+    reduced = reduce(gpuprof.load(job, workers=1)._recording, ranks := failing_on_rank_1(MemoryError))
+    assert folded(reduced, ranks) == [0, 2] and "not enough memory" in reduced.losses[0].message
+
+
+def test_a_saved_job_may_have_more_files_than_a_folder_of_traces(job, cli, monkeypatch):
+    monkeypatch.setattr("gpuprof.plugins.source.MAX_FOLDER_FILES", 5)
+    assert cli("summary", job, "--by", "category").status == 0

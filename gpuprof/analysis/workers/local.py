@@ -12,6 +12,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -74,6 +75,7 @@ def perform(request: bytes) -> bytes:
     try:
         return pickle.dumps((function(item), None), pickle.HIGHEST_PROTOCOL)
     except Exception as fault:
+        fault.add_note("".join(["in a worker:\n", *traceback.format_tb(fault.__traceback__)]))  # pickle drops it
         return pickle.dumps((None, fault))
 
 
