@@ -3,11 +3,12 @@
 import random
 import re
 import textwrap
+from collections import defaultdict
 
 import pytest
 from gpuprof_pma_raw import journal, observer
 
-from gpuprof.plugins import Attachment, Loss, Spool
+from gpuprof.plugins import Batch, Loss, Spool
 
 PRELUDE = """
 import random
@@ -35,8 +36,11 @@ def observe(machine):
         done = machine.execute(["env", *(f"{name}={value}" for name, value in added.items()), *machine.script(text)])
         assert done.returncode == 0, done.stderr
         items = list(journal.convert(Spool(spool, options={"keep_streams": True})))
-        streams = [item.data for item in items if isinstance(item, Attachment)]
-        return streams, " ".join(item.message for item in items if isinstance(item, Loss))
+        streams = defaultdict(bytes)
+        for batch in (item for item in items if isinstance(item, Batch)):
+            for row in batch.rows:
+                streams[batch.process, row["sampler"]] += row["data"]
+        return list(streams.values()), " ".join(item.message for item in items if isinstance(item, Loss))
 
     return run
 
