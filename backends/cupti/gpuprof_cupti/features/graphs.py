@@ -56,7 +56,7 @@ def _started_on_the_gpu(trace: Trace) -> Iterator[Item]:
         count = pc.sum(pc.and_(kernels["graph_node_id"].is_valid(), kernels["graph_id"].is_null())).as_py()
         if count:
             message = (
-                f"{count:,} kernels are in conditional nodes of a graph that was built while tracing was off. Of a "
+                f"{count:,} kernels are in conditional nodes of a graph that was built before recording began. Of a "
                 "loop on the GPU, CUPTI then records only one iteration. To get them all, record the building too."
             )
             yield Loss("not_collected", message, None, process)

@@ -85,7 +85,7 @@ class LaunchCalls : public Calls {
     for (const auto id : launches_) session_.time_call(CUPTI_CB_DOMAIN_DRIVER_API, id, on);
   }
 
-  // So that no launch is on its way into a callback when the subscription ends.
+  // cuptiUnsubscribe frees a list that callbacks walk with no lock, so launches must have left it by then.
   void stop() override {
     call_timer::stop();
     set_tracing(false);
