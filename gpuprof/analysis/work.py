@@ -59,7 +59,7 @@ def tensor_types(shapes: object, dtypes: object) -> list[str]:
 def _as_list(text: object) -> list[Any]:
     try:
         values = json.loads(text) if isinstance(text, str) else []
-    except ValueError:
+    except (ValueError, RecursionError):
         return []
     return values if isinstance(values, list) else []
 
@@ -210,6 +210,6 @@ def estimate(name: str, shapes: str | None, dtypes: str | None, scalars: str | N
     try:
         work = model(_Inputs(json.loads(shapes), json.loads(dtypes), json.loads(scalars or "[]")))
         work = Work(float(work.flops), float(work.bytes), work.precision)
-    except (ValueError, LookupError, TypeError, ArithmeticError, AttributeError):
+    except (ValueError, LookupError, TypeError, ArithmeticError, AttributeError, RecursionError):
         return None  # an overload with other arguments, or one whose values were not recorded
     return work if work.bytes > 0 and work.flops >= 0 else None

@@ -1,7 +1,11 @@
 """Stragglers that were planted are found, with their amount and cause, whatever the ranks' clocks say."""
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+
+import gpuprof
+from gpuprof.analysis.work import tensor_shapes
 
 SOURCES = ("numbered", "stepped", "bare")
 OFFSETS = (0, -987_654_321, 3_600_000_000)
@@ -129,3 +133,24 @@ def test_more_work_that_nobody_waits_for_is_named_but_no_straggler(simulation, a
     job = analysed(simulation(2).run(3, body).write(tmp_path / "job"))
     assert stragglers(job) == {}
     assert "rank 1 takes 1.00 ms more a step" in said(job) and "aten::mm +1.00 ms" in said(job)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value"),
+    [
+        ("kernels", "duration_ns", 2**63 - 1),
+        ("ranges", "duration_ns", 2**63 - 1),
+        pytest.param("ranges", "shapes", "[" * 5000, id="nested"),
+    ],
+)
+def test_one_ranks_absurd_values_break_no_comparison_of_ranks(data_parallel, cli, tmp_path, table, column, value):
+    recording = gpuprof.load(data_parallel(2, steps=3).write(tmp_path / "job"))._recording
+    sound, odd = recording.parts
+    rows = odd.table(table)
+    rows = rows.set_column(rows.column_names.index(column), column, pa.repeat(value, len(rows)))
+    gpuprof.Profile(recording.with_parts([sound, odd.with_tables(**{table: rows})])).save(tmp_path / "odd")
+    assert "rank 1" in cli("summary", tmp_path / "odd", "--by", "rank").out
+
+
+def test_shapes_nested_too_deeply_count_as_unknown():
+    assert tensor_shapes("[" * 5000) == []

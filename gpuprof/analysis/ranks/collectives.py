@@ -21,7 +21,7 @@ Columns = dict[str, Integers]
 _STATED = ("stream", "correlation_id", "collective", "message_bytes", "group_size")
 _DEEPEST = 1000
 _GATHERING = [CODES["all-gather"], CODES["gather"], CODES["scatter"]]
-_LARGEST_BYTES = 1 << 62
+_LARGEST_BYTES = _LONGEST_NS = 1 << 62
 _GROUP = ["group", "first_rank", "group_size"]
 
 
@@ -155,6 +155,11 @@ def asked_at(work: pd.DataFrame) -> Integers:
     return np.where(work["has_launch"], work["launch_start"], start)
 
 
+def times_by(codes: Integers, times: Integers, count: int) -> Integers:
+    """The sum for each code. Only damaged times reach the cap, which keeps them within an integer."""
+    return np.bincount(codes, times, count).clip(-_LONGEST_NS, _LONGEST_NS).astype(np.int64)
+
+
 def _on_host(tree: RangeTree) -> Columns:
     if not len(at := np.flatnonzero(is_host_collective(tree))):
         return {}
@@ -225,7 +230,7 @@ def _largest_tensor(shapes: str, dtypes: str) -> int:
     try:
         inputs = zip(json.loads(shapes), map(element_type, json.loads(dtypes)), strict=False)
         size = max((prod(map(int, shape)) * element[1] for shape, element in inputs if element), default=NONE)
-    except (TypeError, ValueError, AttributeError, OverflowError):
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError):
         return NONE
     return size if 0 <= size < _LARGEST_BYTES else NONE
 
@@ -248,7 +253,7 @@ def _once_each(rows: Columns, describer: Integers) -> Columns:
     call = np.where(describer == NONE, -1 - np.arange(len(describer)), describer)
     _, first, which = np.unique(np.column_stack([call, rows["device"]]), axis=0, return_index=True, return_inverse=True)
     calls = {name: column[first] for name, column in rows.items()}
-    calls["duration"] = np.bincount(which.ravel(), rows["duration"]).astype(np.int64)
+    calls["duration"] = times_by(which.ravel(), rows["duration"], len(first))
     np.maximum.at(calls["end"], which.ravel(), rows["end"])
     return calls
 

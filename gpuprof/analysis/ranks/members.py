@@ -17,7 +17,7 @@ from gpuprof.analysis.categories import COLLECTIVE, matches, pattern
 from gpuprof.analysis.intervals import union
 from gpuprof.analysis.launches import launches_in
 from gpuprof.analysis.nesting import NONE, Integers
-from gpuprof.analysis.ranks.collectives import Channel, Columns, asked_at, collectives_in, is_host_collective
+from gpuprof.analysis.ranks.collectives import Channel, Columns, asked_at, collectives_in, is_host_collective, times_by
 from gpuprof.analysis.reduction import Process, Reduction, joined
 from gpuprof.analysis.steps import Timeline, Windows, timelines_in
 
@@ -184,7 +184,7 @@ def _host_ranges(tree: RangeTree, windows: Windows) -> Totals:
     is_shown = (tree.is_label | (tree.operator == positions)) & ranges["duration_ns"].notna().to_numpy()
     duration = integers(ranges["duration_ns"], 0) * is_shown
     around = take(tree.innermost(is_shown), tree.parent)
-    inner = np.bincount(around + 1, duration, len(positions) + 1)[1:].astype(np.int64)
+    inner = times_by(around + 1, duration, len(positions) + 1)[1:]
     communicates = is_host_collective(tree) | matches(ranges["name"], pattern("collectives", "ranges"))
     is_counted = is_shown & ~communicates & (windows.index_of(integers(ranges["start_ns"])) != NONE)
     names = ranges["name"].cat
@@ -194,6 +194,6 @@ def _host_ranges(tree: RangeTree, windows: Windows) -> Totals:
 
 def _largest(names: list[str], codes: Integers, times: Integers) -> Totals:
     merged, distinct = pd.factorize(np.array(names, object))
-    totals = np.bincount(merged[codes], times, len(distinct)).astype(np.int64)
+    totals = times_by(merged[codes], times, len(distinct))
     order = np.argsort(-totals, kind="stable")[: min(_MOST_NAMES, np.count_nonzero(totals))]
     return Totals(tuple(distinct[order].tolist()), totals[order])

@@ -129,4 +129,5 @@ class Meetings:
 
 def with_whole_numbers(table: pd.DataFrame, *counts: str) -> pd.DataFrame:
     whole = [*counts, *(name for name in table.columns if name.endswith("_ns"))]
-    return table.assign(**{name: table[name].astype(float).round().astype("Int64") for name in whole})
+    rounded = {name: table[name].astype(float).round() for name in whole}
+    return table.assign(**{name: each.where(each.abs() < 2.0**63).astype("Int64") for name, each in rounded.items()})
