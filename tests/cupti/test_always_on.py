@@ -1,6 +1,7 @@
 """Windows on a duty cycle and on a signal, on the stand-in GPU."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -54,9 +55,18 @@ def record(machine, meanwhile, *options, processes=1):
 
 def test_a_duty_cycle_leaves_out_the_time_in_which_a_process_was_stopped(machine):
     def stop_for_a_while(running, pid):
-        for number in (signal.SIGSTOP, signal.SIGCONT, 0):
-            time.sleep(0.9)
-            subprocess.run(["kill", f"-{int(number)}", str(pid)], check=True)
+        (plan,) = machine.output.glob("spool/*/*/plan.json")
+        origin = json.loads(plan.read_text())["plan"]["origin_ns"] / 1e9
+        time.sleep(0.9)
+        # Between two windows: one that is stopped with tracing on misses nothing.
+        os.kill(pid, signal.SIGSTOP)
+        while not 0.18 < (time.time() - origin) % 0.3 < 0.28:
+            os.kill(pid, signal.SIGCONT)
+            time.sleep(0.3 + (0.2 - (time.time() - origin)) % 0.3)
+            os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.9)
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(0.9)
 
     (spans,) = record(machine, stop_for_a_while, "--every=0.3", "--duration=0.1")
     assert np.allclose(spans[:, 1] % 0.3, 0.1)
