@@ -46,9 +46,13 @@ class PassState:
             cause = f"Only the last {wish} is kept, as asked"
             if self._is_cut_by_size:
                 cause = f"Less than the last {wish} is kept, to stay within --spool-limit-mib"
+            gone = f"the first {self.spool.kept_from_ns / 1e9:,.3f} s of the capture were discarded"
+            ranks = {each.rank for each in self.spool._all_processes}
+            if len(ranks) == 1 and None not in ranks:  # or a job would have one such note for every rank
+                gone = "each rank discarded what came before a moment of its own"
             yield Note(
-                f"{cause}: the first {self.spool.kept_from_ns / 1e9:,.3f} s of the capture were discarded. Ranges that "
-                "were open then begin there. The work of earlier steps and operators counts in the range around them."
+                f"{cause}: {gone}. Ranges that were open then begin there. The work of earlier steps and operators "
+                "counts in the range around them."
             )
 
     def cut(self, recording: Recording) -> Recording:

@@ -7,7 +7,10 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property, partial
+from pathlib import Path
 
 from gpuprof.capture import bridges, chain, recorder, tasks
 from gpuprof.capture.clock import Clock
@@ -21,6 +24,7 @@ from gpuprof.plugins import Annotator, Backend, Plan
 from gpuprof.plugins.registry import default_registry
 from gpuprof.plugins.timer import Timer
 from gpuprof.plugins.windows import Windows
+from gpuprof.store.spool import IDENTITY_FILE
 from gpuprof.store.threads import start_quiet_thread
 
 log = logging.getLogger("gpuprof")
@@ -37,6 +41,7 @@ class Control:
     def __init__(self, plan: Plan, backends: Sequence[str], annotator: str | None, is_forked: bool = False) -> None:
         self.plan, self.backend_names, self.annotator_name = plan, backends, annotator
         self.instruments: Crew | None = None
+        self._is_forked = is_forked
         self._windows = windows = Windows.of(plan.options)
         self._recorder = recorder.Recorder(plan.spool, is_forked)
         self._clock = Clock(windows.timer, plan) if windows.timer != Timer() else None
@@ -52,7 +57,7 @@ class Control:
         self._sink = self._make_sink(forward)
 
     def start(self) -> None:
-        if self._windows != Windows():
+        if self._must_be_known():
             self._recorder.log(event=SWITCH)  # so that this process is known, even if it records nothing
         tasks.tell(self._sink)
         self._apply()
@@ -106,6 +111,12 @@ class Control:
     def _backends(self) -> list[Backend]:
         known = default_registry().backends()
         return [known[name] for name in self.backend_names if name in known]
+
+    def _must_be_known(self) -> bool:
+        """Of a timer, one process can tell. A long job's workers, which come and go, then leave no empty folders."""
+        if replace(self._windows, timer=Timer()) != Windows():
+            return True
+        return self._clock is not None and not self._is_forked and not _has_processes(self.plan.spool)
 
     def _make_sink(self, forward: str | None) -> chain.Sink:
         taker = default_registry().backends()[self.annotator_name] if self.annotator_name else None
@@ -180,6 +191,12 @@ def stop() -> None:
         stopped.close()
     recorder.active = _without_capture()
     tasks.tell(recorder.active)
+
+
+def _has_processes(spool: Path) -> bool:
+    with suppress(OSError):
+        return any(spool.glob(f"*/{IDENTITY_FILE}"))
+    return False
 
 
 def _forwarders(marker_api: str | None, but: Backend | None = None) -> list[Annotator]:

@@ -166,6 +166,30 @@ pool.allocate(1, 100)
     assert "no capture window was open in the last 0.2s" in loss.message
 
 
+def test_workers_that_come_and_go_between_windows_leave_nothing(cli, tmp_path):
+    program = """
+import glob, gpuprof, os, subprocess, sys
+gpuprof.mark("parent")
+subprocess.run([sys.executable, "-c", "import gpuprof; gpuprof.mark('spawned')"])
+if not os.fork():
+    gpuprof.mark("forked")
+    os._exit(0)
+os.wait()
+print(len(glob.glob(os.environ["GPUPROF_SPOOL"] + "/*/")))
+"""
+    options = ["--backend", "host", "--keep-last", "1s", "--on-signal", "USR1"]
+    done = cli("run", *options, "-o", tmp_path / "p", "--", sys.executable, "-c", program)
+    assert done.out == "1\n" and "got no SIGUSR1" in done.err
+
+
+def test_ranks_share_one_note(cli, tmp_path, monkeypatch):
+    program = [sys.executable, "-c", "import gpuprof, time; gpuprof.mark('a'); time.sleep(0.2); gpuprof.mark('b')"]
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        cli("run", "--backend", "host", "--keep-last", "0.1s", "-o", tmp_path / "p", "--", *program)
+    assert cli("summary", tmp_path / "p").out.count("Only the last 0.1s") == 1
+
+
 def test_a_run_that_fits_is_kept_whole(cli, tmp_path):
     program = [sys.executable, "-c", "import gpuprof; gpuprof.mark('first')"]
     cli("run", "--backend", "host", "--keep-last", "1h", "-o", tmp_path / "p", "--", *program)
