@@ -100,7 +100,8 @@ class Stalls : public Feature {
     const auto* module = static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor);
     if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED && session_.how == Session::Start::kInjected && devices_.empty()) {
       // This takes no hardware yet. One that is made inside a graph's launch misses all of that launch.
-      use(resource.context, [&](Slot& slot) { open(slot, resource.context); });
+      // A later context may share its GPU with a running sampler, and CUPTI does not survive a second there.
+      if (!has_had_context_.exchange(true)) use(resource.context, [&](Slot& slot) { open(slot, resource.context); });
     } else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       use(resource.context, [this](Slot& slot) { close(slot); });
       std::lock_guard lock(slots_mutex_);
@@ -143,8 +144,10 @@ class Stalls : public Feature {
       use(launch.context, [&](Slot& slot) {
         if (!is_wanted) return end_epoch(slot);
         if (slot.is_in_epoch) return;
-        if (is_current_device_chosen()) open(slot, launch.context);
-        if (slot.sampler && slot.held_device == kNoDevice) claim_monitors(slot, launch.context);
+        if (slot.held_device == kNoDevice && !slot.has_failed && !is_stopped_ && is_current_device_chosen()) {
+          claim_monitors(slot, launch.context);
+          open(slot, launch.context);
+        }
         if (slot.sampler) slot.sampler->resume();
         slot.epoch = ++last_epoch_;
         slot.first_launch_ns = now;
@@ -269,7 +272,7 @@ class Stalls : public Feature {
   std::mutex slots_mutex_;
   std::map<CUcontext, std::shared_ptr<Slot>> slots_;
   std::atomic<bool> is_stopped_{false}, has_graphs_{false}, has_unloaded_{false}, has_warned_{false};
-  std::atomic<bool> was_window_on_{true};
+  std::atomic<bool> was_window_on_{true}, has_had_context_{false};
   std::atomic<int> captures_{0};
   std::atomic<uint32_t> last_epoch_{0};
   uint64_t last_read_ns_ = now_ns(CLOCK_MONOTONIC);
