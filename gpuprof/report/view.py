@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ Kind = Literal["text", "name", "count", "number", "duration", "delta", "share", 
 fraction of 1, and `bandwidth` and `flops` are per second."""
 
 FORMATS = ("text", "markdown", "csv", "json")
+_NUMBER = re.compile(r"\d[\d,.]*")
+_MOST_ALIKE = 8
 
 
 @dataclass(frozen=True)
@@ -63,15 +66,24 @@ class View:
 
 
 def loss_lines(losses: Sequence[Loss]) -> list[str]:
-    """One line per distinct message, naming the processes where there are several to tell apart."""
+    """One line per distinct message, naming the processes where there are several to tell apart.
+
+    Of many that differ only in their numbers, as a large job's do, the first few stand for the rest.
+    """
     several = len({loss.process for loss in losses} - {None}) > 1
     processes: dict[str, list[str]] = defaultdict(list)
     for loss in losses:
         processes[loss.message] += [loss.process] if several and loss.process else []
-    return [
-        message if not names else f"{names[0]}: {message}" if len(names) == 1 else f"{len(names)} processes: {message}"
-        for message, names in processes.items()
-    ]
+    alike: dict[str, list[str]] = defaultdict(list)
+    for message, names in processes.items():
+        subject = f"{names[0]}: " if len(names) == 1 else f"{len(names)} processes: " if names else ""
+        alike[_NUMBER.sub("", message)].append(subject + message)
+    shown = []
+    for lines in alike.values():
+        shown += lines[:_MOST_ALIKE]
+        if more := len(lines[_MOST_ALIKE:]):
+            shown.append(f"And {more:,} more like that. `gpuprof summary --format json` lists them all.")
+    return shown
 
 
 def note_lines(recording: Recording) -> list[str]:
