@@ -18,6 +18,10 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _ARROW_FAULTS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
+# Analysis adds these up in 64 bits. As nanoseconds, the limit is 31 years.
+_SUMMED = {"kernels": ("duration_ns",), "kernel_totals": ("total_ns",), "transfers": ("duration_ns", "size_bytes")}
+_MOST_SUM = 1e18
+
 
 class SchemaError(Error):
     """Rows that break the schema. The message names the table and the column."""
@@ -154,6 +158,8 @@ def validate(table: str, rows: pa.Table) -> None:
             continue
         if column.non_negative and (lowest := pc.min(values).as_py()) < 0:
             raise SchemaError(f"{where}: it cannot be negative, but holds {lowest}; use null for unknown")
+        if column.name in _SUMMED.get(table, ()) and pc.sum(values.cast(pa.float64(), safe=False)).as_py() > _MOST_SUM:
+            raise SchemaError(f"{where}: its values add up to more than {_MOST_SUM:.0e}, which no recording does")
         if column.choices and (strange := _outside(values, column.choices)):
             raise SchemaError(f"{where}: {min(strange)!r} is not one of {', '.join(column.choices)}")
         if table in TABLES and column.name == TABLES[table].key and _repeats(values):

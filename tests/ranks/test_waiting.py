@@ -138,7 +138,7 @@ def test_more_work_that_nobody_waits_for_is_named_but_no_straggler(simulation, a
 @pytest.mark.parametrize(
     ("table", "column", "value"),
     [
-        ("kernels", "duration_ns", 2**63 - 1),
+        ("kernels", "duration_ns", 10**16),
         ("ranges", "duration_ns", 2**63 - 1),
         pytest.param("ranges", "shapes", "[" * 5000, id="nested"),
     ],

@@ -35,6 +35,7 @@ def test_times_stay_exact_beside_nulls():
     [
         ("kernels", {"name": ["k"], "start_ns": [1.0]}, "start_ns"),
         ("kernels", {"name": ["k"], "duration_ns": [-1]}, "duration_ns"),
+        ("kernels", {"name": ["k", "k"], "duration_ns": [2**62, 2**62]}, "duration_ns"),
         ("kernels", {"name": ["k"], "block_x": [2**40]}, "block_x"),
         ("kernels", {"name": ["a", "b"], "kernel_id": [1, 1]}, "kernel_id"),
         ("kernels", {"duration_ns": [1]}, "name"),
