@@ -15,6 +15,9 @@ constexpr size_t kBufferBytes = 1 << 20;
 std::mutex mutex;
 std::vector<uint8_t*> ready;
 std::atomic<long> kernels;
+CUpti_SubscriberHandle subscriber;
+constexpr CUpti_ActivityKind kWorkKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+                                             CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET};
 
 uint8_t* fresh_buffer() {
   auto* buffer = static_cast<uint8_t*>(std::aligned_alloc(4096, kBufferBytes));
@@ -54,7 +57,6 @@ bool is_launch_copy_or_wait(const char* name) {
 
 // Launch calls come as gpuprof takes them, by callback, or else as CUPTI's own records. Zero on success.
 extern "C" int floor_start(int calls_as_records) {
-  CUpti_SubscriberHandle subscriber;
   int failed = cuptiSubscribe(&subscriber, [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {}, nullptr);
   for (auto flag : {CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER}) {
     uint8_t on = 1;
@@ -63,10 +65,7 @@ extern "C" int floor_start(int calls_as_records) {
   }
   while (ready.size() < 4) ready.push_back(fresh_buffer());
   failed |= cuptiActivityRegisterCallbacks(lend, take_back);
-  for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
-                    CUPTI_ACTIVITY_KIND_MEMSET}) {
-    failed |= cuptiActivityEnable(kind);
-  }
+  for (auto kind : kWorkKinds) failed |= cuptiActivityEnable(kind);
   for (auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API}) {
     const bool is_driver = domain == CUPTI_CB_DOMAIN_DRIVER_API;
     // The whole kind on and the rest off: once CUDA is running, single calls switched on yield no records.
@@ -89,4 +88,11 @@ extern "C" int floor_start(int calls_as_records) {
 extern "C" long floor_stop() {
   cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   return kernels;
+}
+
+// All that a client can undo, short of cuptiFinalize. Zero on success.
+extern "C" int floor_leave() {
+  int failed = cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  for (auto kind : kWorkKinds) failed |= cuptiActivityDisable(kind);
+  return failed | cuptiUnsubscribe(subscriber);
 }

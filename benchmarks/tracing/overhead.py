@@ -1,4 +1,4 @@
-"""What tracing adds to a launch and to a training step, beside the floor, Proton and torch.profiler.
+"""What tracing adds to a launch and to a training step, beside the floor, Proton and torch.profiler, and once off.
 
     python benchmarks/tracing/overhead.py [--rounds 8] [--json FILE]
 
@@ -19,7 +19,7 @@ import numpy as np
 from scipy import stats
 
 HERE = Path(__file__).parent
-TOOLS = ("none", "floor", "call records", "proton", "torch.profiler", "gpuprof")
+TOOLS = ("none", "floor", "call records", "proton", "torch.profiler", "gpuprof", "floor, off", "gpuprof, off")
 TARGETS = {"floor": 1.2, "call records": 1.2, "proton": 0.75, "torch.profiler": 0.6}
 # Only these rounds include torch.profiler's export and the floor with call records, which decide no close call.
 FULL_ROUNDS = 2

@@ -35,6 +35,29 @@ def floor(folder: Path, calls_as_records: bool = False) -> Finish:
     return library.floor_stop
 
 
+def floor_off(folder: Path) -> Finish:
+    finish = floor(folder)
+    seconds_each(tiny_launch(), 1000)
+    if ctypes.CDLL(os.environ["FLOOR_LIBRARY"]).floor_leave():
+        raise RuntimeError("the floor could not switch CUPTI off")
+    return finish
+
+
+def gpuprof_off(folder: Path) -> Finish:
+    """Between two windows of a duty cycle."""
+    import gpuprof
+
+    capture = gpuprof.profile("cupti", every=3600, duration=0.1).start()
+    seconds_each(tiny_launch(), 1000)
+    time.sleep(0.4)
+
+    def finish() -> int:
+        capture.stop()
+        return len(capture.result.kernels)
+
+    return finish
+
+
 def proton(folder: Path) -> Finish:
     from triton import profiler
 
@@ -91,6 +114,8 @@ TOOLS = {
     "proton": proton,
     "torch.profiler": torch_profiler,
     "gpuprof": gpuprof_capture,
+    "floor, off": floor_off,
+    "gpuprof, off": gpuprof_off,
 }
 
 
@@ -98,7 +123,7 @@ def main(tool: str) -> None:
     launch, step = tiny_launch(), training_step()
     seconds_each(step, 5)
     seconds_each(launch, LAUNCHES // 10)
-    if tool == "gpuprof":
+    if tool.startswith("gpuprof"):
         import_gpuprof_results()
     if tool == "proton":
         import triton.profiler  # noqa: F401
