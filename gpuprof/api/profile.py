@@ -90,9 +90,10 @@ class Profile:
 
     def __str__(self) -> str:
         from gpuprof.report.render import render
-        from gpuprof.report.summary import summary_view
+        from gpuprof.report.summary import VIEW_NEEDS, figures_view, reduce_by
 
-        return render(summary_view(self._recording), limit=20)
+        # Often printed inside the profiled program, where the leading sentences would double the wait.
+        return render(figures_view(reduce_by(self._recording, "kernel", *VIEW_NEEDS)), limit=20)
 
     def _repr_html_(self) -> str:
         from gpuprof.report.html.notebook import fragment
