@@ -236,8 +236,12 @@ def test_a_backend_that_crashes_before_the_program_starts_leaves_nothing(cli, tm
 def test_a_backend_that_crashes_inside_the_program_is_named(tmp_path, method):
     gpuprof.register(type("Broken", (Giving,), {method: crash})())
     message = f"the giving backend failed in {method}: KeyError.*test_extending.py"
-    with pytest.raises(gpuprof.Error, match=message), gpuprof.profile("giving", output=tmp_path / "out.gpuprof"):
-        pass
+    with pytest.raises(gpuprof.Error, match=message):
+        with gpuprof.profile("giving", output=tmp_path / "out.gpuprof") as capture:
+            pass
+        # A failure to save lets the program go on, and is raised when the result is asked for.
+        assert method == "convert"
+        _ = capture.result
     assert (tmp_path / "out.gpuprof").exists() == (method in ("stop", "convert"))
 
 

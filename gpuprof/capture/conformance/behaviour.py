@@ -178,8 +178,10 @@ def _require_launches(take: Take, subject: str) -> None:
 
 def _convert_damaged(bench: Bench, take: Take, state: str) -> Recording:
     folder = Path(shutil.copytree(take.spool, bench.unused_path()))
+    # The host backend takes part in every capture, and a loss that it states would hide another's silence.
+    spared = _OWN_FILES if bench.backend.name == "host" else (*_OWN_FILES, "host.*")
     for path in folder.rglob("*"):
-        if path.is_file() and path.name not in _OWN_FILES:
+        if path.is_file() and not any(map(path.match, spared)):
             path.write_bytes(_inside_a_line(_DAMAGE[state](path.read_bytes())))
     try:
         return convert_capture(folder)
