@@ -77,7 +77,7 @@ def run_round(steps: dict[str, int]) -> dict[str, dict[str, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--proton-steps", type=int, default=2, help="after two that is not timed")
+    parser.add_argument("--proton-steps", type=int, default=2, help="after two that are not timed")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:
