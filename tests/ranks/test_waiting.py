@@ -154,3 +154,11 @@ def test_one_ranks_absurd_values_break_no_comparison_of_ranks(data_parallel, cli
 
 def test_shapes_nested_too_deeply_count_as_unknown():
     assert tensor_shapes("[" * 5000) == []
+
+
+def test_a_collective_that_the_straggler_did_not_record_does_not_lower_the_bandwidth(data_parallel, analysed, tmp_path):
+    truth = data_parallel(3, gpu=lambda rank, step: 3000 * (rank == 2))
+    whole = analysed(truth.write(tmp_path / "whole"))
+    cut = analysed(truth.write(tmp_path / "cut", keep=lambda rank, event: rank != 2 or event["step"] > 2))
+    bandwidths = [sorted(job.collectives["algorithm_bytes_per_second"]) for job in (cut, whole)]
+    assert bandwidths[0] == pytest.approx(bandwidths[1])

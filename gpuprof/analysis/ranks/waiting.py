@@ -96,8 +96,9 @@ class Meetings:
         size = summed(self.size).where(keys & 0xFF > 0)
         operation, group_size = (keys >> 8 & 0xFF) - 1, (keys >> 16) - 1
         waiting = summed(self.total - self.shortest * self.ranks).where(split > 0)
-        # Those that one rank alone recorded still hold its waiting, so they count only where there are no others.
-        is_timed = is_split | (split.to_numpy()[row] == 0)
+        # One that some rank did not record may still hold the wait for that rank, so only a row's best count.
+        quality = pd.Series(is_split * (1 + (self.ranks >= self.expected)))
+        is_timed = (quality == quality.groupby(row).transform("max")).to_numpy()
         shortest = summed(self.shortest * is_timed)
         bandwidth = (1e9 * summed(self.size * is_timed) / shortest).where((size > 0) & (shortest > 0))
         bandwidth = bandwidth.mask(operation == CODES["barrier"])
