@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gpuprof
 from gpuprof.readers.kineto import stream
-from gpuprof.readers.kineto.events import DECODER
+from gpuprof.readers.kineto.decoding import EventDecoder
 
 COUNT = 60
 # Names and arguments that look like the places where the text is cut.
@@ -181,7 +181,7 @@ def test_rocprofs_chrome_trace_goes_to_its_own_reader(samples):
 def test_slim_events_give_the_same_tables_as_general_ones(samples, monkeypatch, case):
     path = samples / "traces" / case / "trace.json.gz"
     slim = gpuprof.load(path)
-    monkeypatch.setattr(DECODER, "_slim", DECODER._general)
+    monkeypatch.setattr(EventDecoder, "__call__", lambda self, array: self._general.decode(array))
     general = gpuprof.load(path)
     assert [name for name in slim.tables if not slim.table(name).equals(general.table(name))] == []
 

@@ -1,5 +1,6 @@
 """Kineto's events, sorted by what they record and turned into columns as they stream past."""
 
+import functools
 from collections import Counter, defaultdict
 
 import msgspec
@@ -62,16 +63,25 @@ _PID = dict.fromkeys(("ops", "annotations", "calls"), ("pid",))
 _DESCRIBED = dict.fromkeys(("ops", "kernels"), _COLLECTIVE)
 _WAITING_BYTES = 8 << 20
 
-DECODER = EventDecoder(
-    {
-        category: ("ph", *_COLUMNS[group], *_PID.get(group, ()), *_DESCRIBED.get(group, ()))
-        for category, group in _GROUP_OF.items()
-    }
-    | {"cpu_instant_event": ("ph", *_COLUMNS["marks"], *_COLUMNS["memory"])}
-    | dict.fromkeys(_NOT_WORK, ())
-)
-
 Columns = dict[str, pa.Array]
+
+
+def decode_events(array: bytes) -> list[Event]:
+    """Every field that is looked for slows all events, so those of collectives are only where there are some."""
+    return _decoder(b'"Collective name"' in array)(array)
+
+
+@functools.cache
+def _decoder(with_collectives: bool) -> EventDecoder:
+    described = _DESCRIBED if with_collectives else {}
+    return EventDecoder(
+        {
+            category: ("ph", *_COLUMNS[group], *_PID.get(group, ()), *described.get(group, ()))
+            for category, group in _GROUP_OF.items()
+        }
+        | {"cpu_instant_event": ("ph", *_COLUMNS["marks"], *_COLUMNS["memory"])}
+        | dict.fromkeys(_NOT_WORK, ())
+    )
 
 
 class Events:
@@ -90,10 +100,9 @@ class Events:
         categories: dict[str | None, list[Event]] = defaultdict(list)
         for event in events:
             categories[event.cat].append(event)
-        has_collectives = b'"Collective name"' in text
         for category, members in categories.items():
             if category not in _NOT_WORK:
-                self._add_category(category, members, has_collectives)
+                self._add_category(category, members)
         if "cuda_profiler_range" in categories:
             self._add_counters(text)
         self._waiting_bytes += len(text)
@@ -110,7 +119,7 @@ class Events:
             for group, columns in self._groups.items()
         }
 
-    def _add_category(self, category: str | None, events: list[Event], has_collectives: bool) -> None:
+    def _add_category(self, category: str | None, events: list[Event]) -> None:
         group = _GROUP_OF.get(category or "")
         if group == "modules":
             events = [event for event in events if MODULE_PREFIX in event.name and event.name.startswith(MODULE_PREFIX)]
@@ -129,7 +138,7 @@ class Events:
             self.unknown[category] += len(spans)
         elif spans and group:
             self._append(group, spans)
-            if has_collectives and group in _DESCRIBED:
+            if group in _DESCRIBED and hasattr(spans[0].args, "process_group"):
                 self._add_collectives(group, spans)
             self._op_count += len(spans) if group == "ops" else 0
             self.has_2021_operators |= category == "Operator"

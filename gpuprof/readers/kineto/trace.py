@@ -11,7 +11,7 @@ from gpuprof.readers.allocations import allocation_rows, unlisted_rows
 from gpuprof.readers.kineto.clock import first_time, spans
 from gpuprof.readers.kineto.collectives import collective_rows
 from gpuprof.readers.kineto.decoding import Event
-from gpuprof.readers.kineto.events import DECODER, Columns, Events
+from gpuprof.readers.kineto.events import Columns, Events, decode_events
 from gpuprof.readers.kineto.links import Links
 from gpuprof.readers.kineto.metadata import Metadata
 from gpuprof.readers.kineto.ranges import counter_rows, plain_ranges, recorded_ranges, true_operators
@@ -24,7 +24,7 @@ _CPU = 0  # in c10::DeviceType
 def read_trace(source: Source) -> Iterator[Item]:
     events = Events()
     with source.open(allow_truncated=True) as content:
-        stream = EventStream(content, source.path, DECODER)
+        stream = EventStream(content, source.path, decode_events)
         for block, text in stream:
             events.add(block, text)
     groups = events.finish()
