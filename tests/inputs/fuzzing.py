@@ -29,9 +29,7 @@ from .targets import all_targets
 _MEMORY_BYTES = 2 << 30
 _CASE_CPU_SECONDS = 10
 # An exception's name in a message means that something was caught without being understood.
-_CATCH_ALL = re.compile(
-    r".*(?:\b(?:[A-Z]\w*Error|Arrow\w+|StopIteration)[:(]|Traceback|backend failed|reader failed).*"
-)
+_CATCH_ALL = re.compile(r"\b(?:[A-Z]\w*Error|Arrow\w+|StopIteration)[:(]|Traceback|backend failed|reader failed")
 
 
 class Hang(BaseException):
@@ -70,8 +68,8 @@ def fault_in(target, case):
             signal.setitimer(signal.ITIMER_PROF, 0)
     printed.seek(0)
     details = printed.read()
-    if not fault and (vague := _CATCH_ALL.search(details)):
-        fault = vague[0][:300]
+    if not fault and (vague := next(filter(_CATCH_ALL.search, details.splitlines()), None)):
+        fault = vague[:300]
     return fault and (fault, details)
 
 
