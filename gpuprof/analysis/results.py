@@ -21,6 +21,10 @@ class Finding:
     row: int | None = None
     """The `row` of the operator or comparison table that it speaks of."""
 
+    @property
+    def text(self) -> str:
+        return f"{self.sentence} {self.evidence}".strip()
+
 
 @dataclass(frozen=True)
 class TimeSplit:

@@ -16,7 +16,7 @@ from gpuprof.api.profile import Profile
 from gpuprof.comparison.pairing import compare_recordings
 from gpuprof.comparison.result import Result
 from gpuprof.errors import Error
-from gpuprof.report.comparison import comparison_view, sentence
+from gpuprof.report.comparison import comparison_view
 from gpuprof.report.html import comparison_page
 from gpuprof.report.render import render
 from gpuprof.store.atomic import write_text
@@ -47,7 +47,7 @@ class Comparison:
     @property
     def headline(self) -> str:
         """The answer, in one line for each candidate."""
-        return "\n".join(sentence(pair.headline) for pair in self._result.pairs)
+        return "\n".join(pair.headline.text for pair in self._result.pairs)
 
     @property
     def findings(self) -> list[str]:

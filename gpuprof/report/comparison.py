@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from gpuprof.analysis.results import Finding
 from gpuprof.analysis.wording import brief_shapes, counted, shown_name
 from gpuprof.comparison.accounts import STEP_TIME
 from gpuprof.comparison.ranks import JobPair, job_pair
@@ -31,7 +30,7 @@ def comparison_view(result: Result, format: str = "text", top: int | None = None
     view = View(
         title=f"{', '.join(side.label for side in sides[1:])} against {sides[0].label}",
         losses=[loss for side in sides for loss in _losses(side)],
-        findings=[*gate, *dict.fromkeys(map(sentence, findings))],
+        findings=[*gate, *dict.fromkeys(finding.text for finding in findings)],
         notes=[*notes, *dict.fromkeys(line for pair in pairs for line in pair.assumptions)],
     )
     if format in ("csv", "json"):
@@ -43,10 +42,6 @@ def comparison_view(result: Result, format: str = "text", top: int | None = None
         tables = [TableView(name, name, _leading(frame, top), ()) for name, frame in frames.items()]
         return replace(view, facts=[Fact("comparisons", "", [_summary(pair) for pair in pairs])], tables=tables)
     return replace(view, tables=[table for pair in pairs for table in _tables(pair, top, len(pairs) > 1)])
-
-
-def sentence(finding: Finding) -> str:
-    return f"{finding.sentence} {finding.evidence}".strip()
 
 
 def _jobs(pair: Pair) -> JobPair | None:

@@ -23,4 +23,4 @@ def with_leading_sentences(view: View, recording: Recording) -> View:
     # With no timeline, the headline says only what the facts do.
     findings = [found.headline, *chosen] if found.split else chosen
     losses = [*view.losses, *(loss for loss in found.recording.losses if loss not in view.losses)]
-    return replace(view, losses=losses, findings=[f"{each.sentence} {each.evidence}".strip() for each in findings])
+    return replace(view, losses=losses, findings=[each.text for each in findings])

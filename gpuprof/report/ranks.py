@@ -32,7 +32,7 @@ def collective_tables(recording: Recording) -> list[TableView]:
 def with_job(view: View, recording: Recording) -> View:
     """A view of either grouping, with what the job's analysis says in words."""
     job = _needed(recording)
-    findings = [f"{finding.sentence} {finding.evidence}" for finding in job.findings]
+    findings = [finding.text for finding in job.findings]
     return replace(view, findings=[*view.findings, *findings], notes=[*view.notes, *job.notes])
 
 
