@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,12 +21,7 @@ from gpuprof.plugins.registry import blaming, default_registry
 from gpuprof.store import outlet
 from gpuprof.store.assembly import Assembly, merge_info
 from gpuprof.store.launchers import Place, without_launchers
-from gpuprof.store.manifest import PARTS, SPOOL
-from gpuprof.store.opening import open_saved
 from gpuprof.store.recording import Part, Recording
-from gpuprof.store.spool import PLAN_FILE
-
-_MOST_ATTEMPTS = 5
 
 
 def convert_capture(
@@ -55,38 +49,8 @@ def convert_capture(
     return _after_capture(plan, _completed(plan, state, recording))
 
 
-def with_spooled(saved: Recording, path: Path) -> Recording:
-    """Add the records that a killed or still running capture has left in a profile folder. They stay there."""
-    for _ in range(_MOST_ATTEMPTS):
-        # A capture saves its parts and then takes its spool away, which may happen at any moment of this.
-        folders = sorted((path / SPOOL).glob("[!.]*/"))
-        if len(list(path.glob(f"{PARTS}/*.json"))) > len(saved.parts):
-            saved = open_saved(path) or saved
-        passes = _passes_in(folders)
-        try:
-            recording = _with_captures(saved, folders)
-            if _still_hold(folders, passes):
-                return recording
-        except (Error, OSError):
-            if _still_hold(folders, passes):
-                raise
-    raise Error(f"{path} changes faster than it can be read. Try again.")
-
-
-def _still_hold(folders: list[Path], passes: set[tuple[Path, int]]) -> bool:
-    return _passes_in(folders) >= passes and all(folder.exists() for folder in folders)
-
-
-def _passes_in(folders: list[Path]) -> set[tuple[Path, int]]:
-    """A capture that is reset has a new pass under the old name."""
-    found = set()
-    for folder in folders:
-        with suppress(FileNotFoundError):
-            found |= {(each, (each / PLAN_FILE).stat().st_mtime_ns) for each in pass_folders(folder)}
-    return found
-
-
-def _with_captures(saved: Recording, folders: list[Path]) -> Recording:
+def with_spooled(saved: Recording, folders: list[Path]) -> Recording:
+    """Add the records that killed or still running captures have left in these folders. They stay there."""
     asked_ns = time.time_ns()
     for folder in folders:
         known, passes = {part.process for part in saved.parts}, pass_folders(folder)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields
@@ -37,9 +38,9 @@ class _Header(msgspec.Struct):
 def distrusting(capture: Path) -> Iterator[None]:
     """Check the files that the core reads. What is in the records, only their backend can judge."""
     for path in (capture.parent, capture, *_below(capture)):
-        if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):
-            raise Error(f"{path} is a link or a device, which a spool never holds. Remove it to open the profile.")
         try:
+            if stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                raise Error(f"{path} is a link or a device, which a spool never holds. Remove it to open the profile.")
             _check(path, len(path.parts) - len(capture.parts))
         except FileNotFoundError:
             continue  # a running capture discards old records

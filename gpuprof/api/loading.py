@@ -10,11 +10,11 @@ from gpuprof.analysis.reduction import with_workers
 from gpuprof.analysis.workers import Workers
 from gpuprof.api.importing import import_recording
 from gpuprof.api.profile import Profile
+from gpuprof.api.saved import open_profile
 from gpuprof.errors import Error
 from gpuprof.plugins import Source
 from gpuprof.plugins.registry import default_registry
 from gpuprof.soc import find_soc
-from gpuprof.store.opening import open_saved
 from gpuprof.store.recording import Recording
 
 Join = Literal["grid", "kernel"]
@@ -56,13 +56,9 @@ def load_recording(
         path.stat()
         if not (path.is_file() or path.is_dir()):
             raise Error(f"{path} is a pipe or a device, which can be read only once. Save its content to a file first.")
-        recording = open_saved(path) if reader in (None, "gpuprof") else None
+        recording = open_profile(path) if reader in (None, "gpuprof") else None
         if recording is None:
             recording = import_recording(Source(path, chosen, on_progress, join), reader, workers)
-        else:
-            from gpuprof.api.converting import with_spooled  # other tools' files load faster without its imports
-
-            recording = with_spooled(recording, path)
     except OSError as fault:
         raise Error(f"cannot read {fault.filename or path}: {fault.strerror or fault}.") from None
     return with_workers(recording.with_parts(name_socs(part, chosen) for part in recording.parts), workers)

@@ -24,6 +24,7 @@ from gpuprof.store.manifest import (
     PARTS,
     SPOOL,
     is_profile_folder,
+    new_capture_name,
     write_manifest,
 )
 from gpuprof.store.replacing import check_abandoned, may_replace
@@ -82,7 +83,8 @@ class Destination:
         if folder.is_file():
             earlier.append(self._move(folder, folder.with_name(f".gpuprof-{self.spool.name}")))
         elif force:
-            earlier += (entry for entry in folder.glob("*") if entry.name not in (SPOOL, MANIFEST))
+            saved = (entry for entry in folder.glob("*") if entry.name not in (SPOOL, MANIFEST))
+            earlier += sorted(saved, key=lambda entry: entry.name != PARTS)  # no description outlasts its tables
             earlier += folder.glob(f"{SPOOL}/*")
         if not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -152,7 +154,7 @@ def claim(path: Path, force: bool = False) -> Destination:
     rank = rank_from(os.environ)
     with explaining_failure(path):
         path = path.absolute()
-        destination = Destination(path, path / SPOOL / f"{rank or 0}-{os.urandom(6).hex()}", rank)
+        destination = Destination(path, path / SPOOL / new_capture_name(rank), rank)
         try:
             destination._claim_alone(force) if rank is None else destination._claim_rank(rank, force)
         except BaseException:

@@ -1,6 +1,8 @@
 """The JSON files of a saved profile. This needs only the standard library, so a capture can start one."""
 
 import json
+import os
+import re
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -25,6 +27,15 @@ def write_manifest(folder: Path, info: Info, **more: object) -> None:
 
 def write_json(path: Path, content: object) -> None:
     replace_file(path, json.dumps(content, indent=1).encode() + b"\n")
+
+
+def new_capture_name(rank: int | None) -> str:
+    """For a folder in the spool."""
+    return f"{rank or 0}-{os.urandom(6).hex()}"
+
+
+def rank_of_capture(name: str) -> int | None:
+    return int(found[1]) if (found := re.match(r"([0-9]{1,9})-", name)) else None
 
 
 def is_profile_folder(folder: Path) -> bool:

@@ -2,14 +2,15 @@
 
 import json
 import os
+import stat
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -27,9 +28,12 @@ from gpuprof.store.manifest import (
     SPOOL,
     check_version,
     is_profile_folder,
+    rank_of_capture,
 )
 from gpuprof.store.parquet import read_table
 from gpuprof.store.recording import Part, Recording
+
+Opened = TypeVar("Opened")
 
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 # zipfile raises RuntimeError for a password, and for a kind of compression that it lacks.
@@ -43,32 +47,38 @@ class _Files:
     path: Path
     _seen: dict[Path, tuple[int, int]] = field(default_factory=dict, init=False)
 
-    def _size(self, file: Path) -> int:
-        status = file.stat()
+    def _size(self, file: Path, status: os.stat_result) -> int:
         self._seen[file] = status.st_size, status.st_mtime_ns
         return status.st_size
 
-    def _unchanged(self, file: Path) -> Path:
-        if not file.exists() or self._seen[file] != (file.stat().st_size, file.stat().st_mtime_ns):
-            raise Error(f"{self.path} was moved or replaced after it was opened. Load it again.")
-        return file
+    def _opened(self, file: Path, opener: Callable[[], Opened]) -> Opened:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = file.stat()
+            if self._seen[file] == (status.st_size, status.st_mtime_ns):
+                return opener()
+        raise Error(f"{self.path} was moved or replaced after it was opened. Load it again.")
 
 
 @dataclass(frozen=True)
 class _Folder(_Files):
     def sizes(self) -> dict[str, int]:
-        """Links are left out, so that a profile cannot point at files outside itself."""
-        sizes = {}
-        for file in self.path.rglob("[!.]*"):
-            with suppress(FileNotFoundError):  # a running capture removes its spool
-                if file.is_file() and not file.is_symlink():
-                    sizes[file.relative_to(self.path).as_posix()] = self._size(file)
-        return sizes
+        """Descriptions are written after their tables, so they are listed before them. The spool is left out."""
+        sizes = {} if (self.path / PARTS).is_symlink() else dict(self._below(self.path / PARTS))
+        return sizes | dict(self._below(self.path, but=(PARTS, SPOOL)))
 
     def open(self, name: str) -> pa.NativeFile:
+        opener = partial(pa.OSFile, os.fsencode(self.path / name))
         # Every rank of a running job rewrites the manifest.
-        file = self.path / name if name == MANIFEST else self._unchanged(self.path / name)
-        return pa.OSFile(os.fsencode(file))
+        return opener() if name == MANIFEST else self._opened(self.path / name, opener)
+
+    def _below(self, top: Path, but: tuple[str, ...] = ()) -> Iterator[tuple[str, int]]:
+        """Links are left out, so that a profile cannot point at files outside itself."""
+        for parent, folders, files in os.walk(top):  # unlike rglob, it passes over a folder that has just gone
+            folders[:] = [name for name in folders if name[0] != "." and (name not in but or Path(parent) != top)]
+            for file in (Path(parent, name) for name in files if name[0] != "."):
+                with suppress(FileNotFoundError):
+                    if stat.S_ISREG((status := file.lstat()).st_mode):
+                        yield file.relative_to(self.path).as_posix(), self._size(file, status)
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class _Archive(_Files):
     def sizes(self) -> dict[str, int]:
         with zipfile.ZipFile(self.path) as archive:
             members = [member for member in archive.infolist() if member.filename.startswith(self.prefix)]
-        if sum(member.file_size for member in members) > max_expanded_bytes(self._size(self.path)):
+        if sum(member.file_size for member in members) > max_expanded_bytes(self._size(self.path, self.path.stat())):
             raise Error(f"{self.path} {TOO_EXPANDED}. Unpack it to open it anyway.")
         # zipfile puts no bound on what one step of bzip2 or LZMA gives.
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
@@ -86,7 +96,7 @@ class _Archive(_Files):
         return {member.filename.removeprefix(self.prefix): member.file_size for member in members}
 
     def open(self, name: str) -> pa.NativeFile:
-        archive = _open_archive(self._unchanged(self.path), self._seen[self.path], os.getpid())
+        archive = self._opened(self.path, partial(_open_archive, self.path, self._seen[self.path], os.getpid()))
         member = archive.getinfo(self.prefix + name)
         with archive.open(member) as file:
             return pa.BufferReader(file.read(member.file_size))  # no more, whatever it really expands to
@@ -101,8 +111,8 @@ def _open_archive(path: Path, _stamp: tuple[int, int], _pid: int) -> zipfile.Zip
 _Container = _Folder | _Archive
 
 
-def open_saved(path: Path) -> Recording | None:
-    """Return None if `path` is not a saved profile at all."""
+def open_saved(path: Path, captures: Iterable[str] = ()) -> Recording | None:
+    """Return None if `path` is not a saved profile at all. The caller adds the spool's `captures`, named here."""
     container = _container(path.absolute())
     if container is None:
         return None
@@ -118,8 +128,10 @@ def open_saved(path: Path) -> Recording | None:
     recording = Recording(manifest.info, (), tuple(manifest.losses), tuple(manifest.notes), manifest.filtered)
     expected, world_size = [f"{PARTS}/{stem}.json" for stem in manifest.parts], manifest.world_size or 0
     found = [name for name in sizes if PurePosixPath(name).match(f"{PARTS}/*.json") and name.count("/") == 1]
-    recording = _with_parts(recording, container, sizes, list(dict.fromkeys([*expected, *found])), world_size)
-    if isinstance(container, _Archive) and any(name.startswith(f"{SPOOL}/") for name in sizes):
+    archived = {name.split("/")[1] for name in sizes if name.startswith(f"{SPOOL}/")}
+    spooled = set(map(rank_of_capture, (*captures, *archived)))
+    recording = _with_parts(recording, container, sizes, list(dict.fromkeys([*expected, *found])), world_size, spooled)
+    if archived:
         message = "The archive holds records that were never converted. Unpack it and open the folder to see them."
         recording = recording.with_remarks(Loss("skipped", message))
     return recording
@@ -129,8 +141,6 @@ def _container(path: Path) -> _Container | None:
     if path.is_dir():
         looks_saved = (path / MANIFEST).exists() and (path / PARTS).is_dir()
         return _Folder(path) if looks_saved or is_profile_folder(path) else None
-    if path.name == MANIFEST and is_profile_folder(path.parent):
-        return _Folder(path.parent)
     if not zipfile.is_zipfile(path):
         with path.open("rb") as file:
             if file.read(4) == b"PK\x03\x04":
@@ -151,7 +161,12 @@ def _container(path: Path) -> _Container | None:
 
 
 def _with_parts(
-    recording: Recording, container: _Container, sizes: dict[str, int], names: list[str], world_size: int
+    recording: Recording,
+    container: _Container,
+    sizes: dict[str, int],
+    names: list[str],
+    world_size: int,
+    spooled_ranks: set[int | None],
 ) -> Recording:
     described = []
     owners: dict[str, str] = {}
@@ -171,8 +186,8 @@ def _with_parts(
             described.append(((description.rank or 0, description.order, name), part))
         except (*_MALFORMED, *_UNREADABLE) as fault:
             remarks.append(Loss("skipped", f"The part {name} is damaged and was left out ({fault}).", 1))
-    absent = sorted(set(range(min(world_size, 1 << 20))) - {place[0] for place, _ in described})
-    if absent and not any(name.startswith(f"{SPOOL}/") for name in sizes):
+    absent = sorted(set(range(min(world_size, 1 << 20))) - {place[0] for place, _ in described} - spooled_ranks)
+    if absent:
         ranks = ", ".join(map(str, absent[:10])) + (", ..." if len(absent) > 10 else "")
         remarks.append(Loss("skipped", f"{len(absent)} of {world_size} ranks are missing: {ranks}.", len(absent)))
     parts = tuple(part for _, part in sorted(described, key=lambda entry: entry[0]))
