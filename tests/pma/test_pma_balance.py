@@ -130,8 +130,6 @@ def test_the_report_draws_the_heat_map_and_the_phases(cli, tmp_path, open_page):
     cells = chart.locator(".heat rect")
     heats = cells.evaluate_all("cells => cells.map(cell => +getComputedStyle(cell).fillOpacity)")
     assert heats == [1] + [0.2] * 131
-    cells.first.scroll_into_view_if_needed()
-    page.wait_for_timeout(200)  # a scroll hides the tooltip
     cells.first.hover()
     assert "100 samples. dependency 90%" in page.locator("#tooltip").inner_text()
     whole, memory = (chart.locator(each).bounding_box() for each in (".phases", ".phases .stall-memory"))

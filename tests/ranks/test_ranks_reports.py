@@ -111,7 +111,11 @@ def test_the_page_at_1024_ranks(cli, jobs, tmp_path, open_page, monkeypatch):
     hot = ranks.locator('.map rect[fill-opacity="1.00"]')
     assert hot.count() == 8 and hot.first.bounding_box()["width"] >= 10
     hot.first.hover()
-    assert page.get_by_text("rank 296 on <b>37: late by").is_visible()
+    tooltip = page.get_by_text("rank 296 on <b>37: late by")
+    page.evaluate("new Promise(requestAnimationFrame)")  # when the scroll to the cell is reported
+    assert tooltip.is_visible()
+    page.evaluate("scrollBy(0, -50), new Promise(requestAnimationFrame)")
+    tooltip.wait_for(state="hidden")
     assert ranks.bounding_box()["height"] < 1800
 
 
