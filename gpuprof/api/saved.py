@@ -1,22 +1,19 @@
 """Opening a profile with what its spool holds, while captures may be beginning, saving or replacing it.
 
-A capture makes its spool before it touches the rest, and takes it away only once all is saved. So the spool is listed
-first, and a reading stands if the manifest is then the same and nothing that was listed has gone.
+A capture makes its spool before it touches the rest, and takes it away only once all is saved. So a reading stands if
+what is saved is the same afterwards, and the captures that were listed before it are all still there.
 """
 
 from contextlib import suppress
 from pathlib import Path
 
 from gpuprof.errors import Error
-from gpuprof.plugins.passfile import pass_folders
-from gpuprof.store.manifest import MANIFEST, SPOOL, is_profile_folder
+from gpuprof.store.manifest import MANIFEST, PARTS, SPOOL, is_profile_folder, manifest_bytes
 from gpuprof.store.opening import open_saved
 from gpuprof.store.recording import Recording
 from gpuprof.store.spool import PLAN_FILE
 
 _MOST_ATTEMPTS = 5
-
-_Stamps = set[tuple[Path, int, int]]
 
 
 def open_profile(path: Path) -> Recording | None:
@@ -24,23 +21,15 @@ def open_profile(path: Path) -> Recording | None:
     if path.name == MANIFEST and is_profile_folder(path.parent):
         path = path.parent
     for _ in range(_MOST_ATTEMPTS):
-        stamps = _stamps(path / MANIFEST)
-        captures = _captures_in(path)
-        stamps |= _plan_stamps(captures)
+        before = _Survey(path)
         try:
-            recording = _with_captures(path, captures)
-            if _still_hold(stamps, captures):
+            recording = _with_captures(path, before.captures)
+            if before.still_holds():
                 return recording
         except (Error, OSError):
-            if _still_hold(stamps, captures):
+            if before.still_holds():
                 raise
     raise Error(f"{path} changes faster than it can be read. Try again.")
-
-
-def _captures_in(path: Path) -> list[Path]:
-    with suppress(FileNotFoundError):  # the spool goes with its last capture
-        return sorted((path / SPOOL).glob("[!.]*/"))
-    return []
 
 
 def _with_captures(path: Path, captures: list[Path]) -> Recording | None:
@@ -52,23 +41,34 @@ def _with_captures(path: Path, captures: list[Path]) -> Recording | None:
     return with_spooled(saved, captures)
 
 
-def _still_hold(stamps: _Stamps, captures: list[Path]) -> bool:
-    return _stamps(*(file for file, _, _ in stamps)) == stamps and all(folder.exists() for folder in captures)
+class _Survey:
+    """Captures that begin later do not count against it, or a large job could not be read while it starts."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._saved = self._saved_now()
+        self.captures = _listed(path / SPOOL, "[!.]*/")
+        self._passes = self._passes_now()
+
+    def still_holds(self) -> bool:
+        is_same = self._saved_now() == self._saved and self._passes_now() == self._passes
+        return is_same and all(folder.exists() for folder in self.captures)
+
+    def _saved_now(self) -> tuple[bytes, list[Path]]:
+        """The manifest counts by its content, since every rank writes it again."""
+        return manifest_bytes(self._path), _listed(self._path / PARTS, "*.json")
+
+    def _passes_now(self) -> dict[Path, int]:
+        """A capture that is reset has a new pass under the old name."""
+        changed_ns = {}
+        for capture in self.captures:
+            for entry in (capture, *_listed(capture, f"[!.]*/{PLAN_FILE}")):
+                with suppress(FileNotFoundError):
+                    changed_ns[entry] = entry.stat().st_mtime_ns
+        return changed_ns
 
 
-def _plan_stamps(captures: list[Path]) -> _Stamps:
-    """A capture that is reset has a new pass under the old name."""
-    found: _Stamps = set()
-    for folder in captures:
-        with suppress(FileNotFoundError):
-            found |= _stamps(*(each / PLAN_FILE for each in pass_folders(folder)))
-    return found
-
-
-def _stamps(*files: Path) -> _Stamps:
-    found = set()
-    for file in files:
-        with suppress(OSError):
-            status = file.stat()
-            found.add((file, status.st_size, status.st_mtime_ns))
-    return found
+def _listed(folder: Path, pattern: str) -> list[Path]:
+    with suppress(FileNotFoundError):  # it may go in the middle of this
+        return sorted(folder.glob(pattern))
+    return []

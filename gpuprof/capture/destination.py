@@ -112,12 +112,15 @@ class Destination:
         check_abandoned(self.path, (entry for entry in earlier if entry.parent == self.spool.parent))
         self.spool.parent.mkdir(exist_ok=True)
         self._make_spool()
+        self._state_job(rank)  # first, since a rankless run's manifest lists the parts that go next
         self._set_aside(earlier)
         try:
             _claim_file(self.path, rank).touch(exist_ok=False)
         except FileExistsError:
             raise _Taken(f"{self.path} already holds rank {rank}. {_ANOTHER_OR_FORCE}") from None
         self._undo.append(_claim_file(self.path, rank).unlink)
+
+    def _state_job(self, rank: int) -> None:
         if (self.path / MANIFEST).exists():
             if _job_size(self.path) == _world_size():
                 return

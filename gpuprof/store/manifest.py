@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -38,13 +39,19 @@ def rank_of_capture(name: str) -> int | None:
     return int(found[1]) if (found := re.match(r"([0-9]{1,9})-", name)) else None
 
 
+def manifest_bytes(folder: Path) -> bytes:
+    """Empty if there is none to read."""
+    with suppress(OSError):
+        if (folder / MANIFEST).is_file():  # opening a pipe would wait for ever
+            with (folder / MANIFEST).open("rb") as file:
+                return file.read(MAX_MANIFEST_BYTES)
+    return b""
+
+
 def is_profile_folder(folder: Path) -> bool:
     try:
-        if not (folder / MANIFEST).is_file():  # opening a pipe would wait for ever
-            return False
-        with (folder / MANIFEST).open("rb") as file:
-            return bool(json.loads(file.read(MAX_MANIFEST_BYTES))["format"] == FORMAT)
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return bool(json.loads(manifest_bytes(folder))["format"] == FORMAT)
+    except (ValueError, KeyError, TypeError, RecursionError):
         return False
 
 

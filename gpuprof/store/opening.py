@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 import zipfile
 import zlib
@@ -73,12 +74,18 @@ class _Folder(_Files):
 
     def _below(self, top: Path, but: tuple[str, ...] = ()) -> Iterator[tuple[str, int]]:
         """Links are left out, so that a profile cannot point at files outside itself."""
-        for parent, folders, files in os.walk(top):  # unlike rglob, it passes over a folder that has just gone
+        for parent, folders, files in os.walk(top, onerror=_raise_unless_gone):
             folders[:] = [name for name in folders if name[0] != "." and (name not in but or Path(parent) != top)]
             for file in (Path(parent, name) for name in files if name[0] != "."):
                 with suppress(FileNotFoundError):
                     if stat.S_ISREG((status := file.lstat()).st_mode):
                         yield file.relative_to(self.path).as_posix(), self._size(file, status)
+
+
+def _raise_unless_gone(fault: OSError) -> None:
+    """A capture may take a folder away in the middle of a listing. One that is closed to us shows as missing files."""
+    if not isinstance(fault, FileNotFoundError | NotADirectoryError | PermissionError):
+        raise fault
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,7 @@ def open_saved(path: Path, captures: Iterable[str] = ()) -> Recording | None:
     recording = Recording(manifest.info, (), tuple(manifest.losses), tuple(manifest.notes), manifest.filtered)
     expected, world_size = [f"{PARTS}/{stem}.json" for stem in manifest.parts], manifest.world_size or 0
     found = [name for name in sizes if PurePosixPath(name).match(f"{PARTS}/*.json") and name.count("/") == 1]
-    archived = {name.split("/")[1] for name in sizes if name.startswith(f"{SPOOL}/")}
+    archived = {capture[1] for name in sizes if (capture := re.match(f"{SPOOL}/([^./][^/]*)", name))}
     spooled = set(map(rank_of_capture, (*captures, *archived)))
     recording = _with_parts(recording, container, sizes, list(dict.fromkeys([*expected, *found])), world_size, spooled)
     if archived:

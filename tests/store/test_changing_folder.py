@@ -8,6 +8,8 @@ import contextlib
 import io
 import os
 import random
+import shutil
+import sys
 import threading
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ import pyarrow as pa
 import pytest
 
 import gpuprof
+from gpuprof.cli import main
 
 TRIALS = int(os.environ.get("GPUPROF_TEST_TRIALS", "100"))
 WRITES = [(os, name) for name in ("mkdir", "rename", "replace", "rmdir", "unlink")]
@@ -157,8 +160,11 @@ def test_a_rank_that_comes_and_goes_is_missing_unfinished_or_whole(folder, monke
     assert all("first" in each.marks for each in seen)
 
 
-def test_a_profile_that_is_being_replaced_is_never_mixed_or_called_damaged(folder):
+@pytest.mark.parametrize("launcher", [{}, {"RANK": "0", "WORLD_SIZE": "1"}], ids=["alone", "by a job"])
+def test_a_profile_that_is_being_replaced_is_never_mixed_or_called_damaged(folder, monkeypatch, launcher):
     record(folder, "old")
+    for name, value in launcher.items():
+        monkeypatch.setenv(name, value)
     seen = looks(folder, film(folder, lambda: record(folder, "new", force=True)))
     refusal = Seen(error="out was moved or replaced after it was opened. Load it again.")
     assert finished(seen) - {refusal} == {whole("old"), whole("new")}
@@ -178,3 +184,47 @@ def test_a_rank_that_never_came_is_named_while_another_is_unsaved(folder, monkey
     show(since(film(folder, lambda: record(folder, "only")), "end.json")[0], frame_of(folder))
     expected = whole("only")._replace(losses=("2 of 3 ranks are missing: 0, 2.",))
     assert look(folder) == look(folder / "manifest.json") == expected
+
+
+def test_a_capture_that_begins_meanwhile_is_not_taken_for_an_empty_profile(folder):
+    folder.mkdir()
+    frames = film(folder, lambda: record(folder, "only"))
+    begun = since(frames, "plan.json")[0]
+    show(begun, frames[-1])
+    assert all(each.error or each.losses for each in looks(folder, [{}, begun]))
+
+
+def test_a_rank_with_one_of_two_processes_saved_is_whole(folder, monkeypatch):
+    def with_a_child():
+        program = "import gpuprof, os; pid = os.fork(); gpuprof.mark('parent' if pid else 'child'); pid and os.wait()"
+        assert main(["run", "-q", "--backend=host", "-o", str(folder), "--", sys.executable, "-c", program]) == 0
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    record(folder, "first")
+    monkeypatch.setenv("RANK", "1")
+    frames = film(folder, with_a_child)
+    half = next(frame for frame in frames if sum(path.match("parts/[!.]*.json") for path in frame) == 2)
+    show(half, frames[-1])
+    seen = looks(folder, [frames[0], half])
+    assert {each.marks for each in seen if not each.losses} == {("child", "first", "parent")}
+
+
+def test_a_reset_gives_no_error(folder):
+    def with_a_reset():
+        with gpuprof.profile("host", output=folder) as capture:
+            gpuprof.mark("early")
+            capture.reset()
+            gpuprof.mark("late")
+        return capture.result
+
+    frames = since(film(folder, with_a_reset), "plan.json")
+    assert finished(looks(folder, frames)) == {Seen("host", ("late",))}
+
+
+def test_the_zip_of_a_finished_job_states_no_loss(folder, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    monkeypatch.setenv("RANK", "0")
+    record(folder, "only")
+    assert (folder / "spool").is_dir()
+    assert look(shutil.make_archive(folder, "zip", folder)) == whole("only")
