@@ -56,6 +56,8 @@ def fault_in(target, case):
     signal.setitimer(signal.ITIMER_PROF, _CASE_CPU_SECONDS)
     fault = None
     with redirect_stdout(printed), redirect_stderr(printed), warnings.catch_warnings(action="error"):
+        # Python's own advice on a user's regular expression, which is theirs to see.
+        warnings.filterwarnings("ignore", "Possible (nested )?set", FutureWarning)
         try:
             target.use(*paths, random)
         except gpuprof.Error as refusal:

@@ -87,3 +87,11 @@ def test_a_chip_files_types_are_checked_at_every_depth(tmp_path, line):
     (tmp_path / "chip.toml").write_text(f"key = 'k'\nname = 'K'\nvendor = 'v'\n{line}\n")
     with pytest.raises(gpuprof.Error, match="cannot read the SoC file"):
         Soc.from_file(tmp_path / "chip.toml")
+
+
+@pytest.mark.parametrize("size", ["9223372036854775808", "-1e300"])
+def test_a_size_past_64_bits_is_named(tmp_path, cli, size):
+    text = (Path(__file__).parent / "seeds/nsys-trace/gpu_trace.csv").read_text()
+    (tmp_path / "trace.csv").write_text(text.replace("8.389", size))
+    outcome = cli("summary", tmp_path / "trace.csv")
+    assert outcome.status == 2 and f"line 2: Bytes (MB) '{size}' is too large" in outcome.err

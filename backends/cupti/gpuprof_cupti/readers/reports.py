@@ -57,7 +57,10 @@ class _Report:
 
     def sizes(self, rows: "Sheet", *names: str) -> pa.ChunkedArray:
         column = with_units(names, self._sizes)
-        return pc.round(pc.multiply(rows.numbers(column), self._unit(column, self._sizes, "b"))).cast(pa.int64())
+        sizes = pc.round(pc.multiply(rows.numbers(column), self._unit(column, self._sizes, "b")))
+        if (row := pc.index(pc.greater_equal(pc.abs(sizes), 2.0**63), True).as_py()) >= 0:
+            raise rows.refuse(row, column, "is too large to be a size")
+        return sizes.cast(pa.int64())
 
     def rounds_sizes(self) -> bool:
         columns = (with_units([name], self._sizes) for name in ("Bytes", "StcSMem", "DymSMem"))
