@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -40,8 +41,8 @@ def unlike_work(pair: Pair) -> Iterator[Finding]:
     half = time.sum() / 2
     is_loose = rows["matched_by"].isin(["category", UNMATCHED])
     ratio = (rows["candidate_calls"] / rows["baseline_calls"])[~is_loose]
-    ratio = ratio[(ratio > _SAME_CALLS) | (ratio < 1 / _SAME_CALLS)]
-    by_ratio = time[ratio.index].groupby(ratio.round(6)).sum()
+    ratio = ratio[((ratio > _SAME_CALLS) | (ratio < 1 / _SAME_CALLS)) & ratio.between(0, math.inf, "neither")]
+    by_ratio = time[ratio.index].groupby(ratio.map(lambda each: float(f"{each:.7g}"))).sum()
     if time[is_loose].sum() > half:
         yield Finding(
             "These may not be the same work: most kernel time is matched only by category, or not at all.",

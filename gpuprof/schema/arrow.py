@@ -19,7 +19,12 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 _ARROW_FAULTS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 # Analysis adds these up in 64 bits. As nanoseconds, the limit is 31 years.
-_SUMMED = {"kernels": ("duration_ns",), "kernel_totals": ("total_ns",), "transfers": ("duration_ns", "size_bytes")}
+_SUMMED = {
+    "kernels": ("duration_ns",),
+    "transfers": ("duration_ns", "size_bytes"),
+    **dict.fromkeys(("kernel_totals", "other_totals"), ("calls", "total_ns")),
+    **dict.fromkeys(("pc_samples", "unit_samples", "phase_samples"), ("samples",)),
+}
 _MOST_SUM = 1e18
 
 

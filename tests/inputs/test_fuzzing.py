@@ -1,5 +1,6 @@
 """A short run of the fuzzer, and what longer ones have found."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -95,3 +96,32 @@ def test_a_size_past_64_bits_is_named(tmp_path, cli, size):
     (tmp_path / "trace.csv").write_text(text.replace("8.389", size))
     outcome = cli("summary", tmp_path / "trace.csv")
     assert outcome.status == 2 and f"line 2: Bytes (MB) '{size}' is too large" in outcome.err
+
+
+def totals(path, *calls):
+    rows = "".join(f"50.0,1000,{count},kernel_{number}\n" for number, count in enumerate(calls))
+    path.write_text(f"Time (%),Total Time (ns),Instances,Name\n{rows}")
+    return path
+
+
+def test_calls_that_add_up_past_64_bits_are_refused(tmp_path, cli):
+    outcome = cli("summary", totals(tmp_path / "sum.csv", 2**62, 2**62))
+    assert outcome.status == 2 and "'calls': its values add up to more than" in outcome.err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_any_ratio_of_calls_compares(tmp_path, cli, order):
+    many, one, none = (totals(tmp_path / f"{calls}.csv", calls) for calls in (4_000_000, 1, 0))
+    assert "makes 4000000.0x as many calls" in " ".join(cli("compare", *[many, one][::order]).out.split())
+    outcome = cli("compare", *[many, none][::order])
+    assert outcome.status == 0 and "inf" not in outcome.out
+
+
+@pytest.mark.parametrize(("category", "lost"), [("ac2g", 0), ("cuda_profiler_range", 1)])
+def test_counters_are_read_beside_an_event_with_odd_arguments(tmp_path, category, lost):
+    span = {"ph": "X", "name": "gemm", "pid": 0, "tid": 0, "ts": 1, "dur": 2}
+    events = [span | {"cat": category, "args": 7}, span | {"cat": "cuda_profiler_range", "args": {"a__b.sum": 5}}]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    profile = gpuprof.load(tmp_path / "trace.json")
+    assert list(profile.counters["value"]) == [5]
+    assert sum(loss.count for loss in profile.losses if loss.kind == "skipped") == lost

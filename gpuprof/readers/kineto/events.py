@@ -13,9 +13,11 @@ from gpuprof.readers.values import ABSENT, integer
 
 
 class _Measurement(msgspec.Struct):
-    ph: str = ""
-    cat: str | None = None
-    args: dict[str, Raw] = {}
+    """Any event at all, since the first decoding checked only those that it keeps."""
+
+    ph: object = None
+    cat: object = None
+    args: Raw = Raw(b"{}")
 
 
 MODULE_PREFIX = "nn.Module: "
@@ -80,6 +82,8 @@ def _decoder(with_collectives: bool) -> EventDecoder:
             for category, group in _GROUP_OF.items()
         }
         | {"cpu_instant_event": ("ph", *_COLUMNS["marks"], *_COLUMNS["memory"])}
+        # Asking for any argument refuses an event whose counters are not in an object.
+        | {"cuda_profiler_range": ("ph", *_COLUMNS["measured"], "device")}
         | dict.fromkeys(_NOT_WORK, ())
     )
 
@@ -155,7 +159,8 @@ class Events:
         """Counters are arguments under their own names, which the first decoding passed over."""
         for event in msgspec.json.decode(text.decode(errors="replace"), type=list[_Measurement]):
             if event.cat == "cuda_profiler_range" and event.ph == "X":
-                self.counters.append({name: value.copy() for name, value in event.args.items()})
+                arguments = msgspec.json.decode(event.args, type=dict[str, Raw])
+                self.counters.append({name: value.copy() for name, value in arguments.items()})
 
     def _append(self, group: str, events: list[Event]) -> None:
         if events:
