@@ -47,6 +47,7 @@ def changed(folder, seed, ending, change):
         ("manifest.json", lambda data: with_keys(data, info={"backend": 1.5}), "$.info.backend"),
         ("plan.json", lambda data: data.replace(b'"devices"', b'"devicez"'), "'devicez' is not one of its keys"),
         ("plan.json", lambda data: with_keys(data, backends=7), "backends: Expected `array`"),
+        ("plan.json", lambda data: with_keys(data, info={}), "'arguments' is missing"),
         ("end.json", lambda data: with_keys(data, status="x"), "status: Expected"),
         ("process.json", lambda data: with_keys(data, rank=[]), "$.rank"),
         ("cupti.kernels.*", lambda data: data.replace(b'"<', b'1, "', 1), "$.fields"),
