@@ -117,7 +117,9 @@ def _tables(source: Mapping[str, Values]) -> dict[str, pd.DataFrame]:
     work = events.operation_tables(events.read_operations(source["OPS"], "Name", "Name"))
     copies = events.as_transfers(events.read_operations(source["COPY"], "Name", "Name"))
     from_engine = matches(copies["name"], "^async-copy")
-    transfers = pd.concat([work["transfers"], copies[~from_engine]], ignore_index=True)
+    # pandas 2 warns of an empty frame among others.
+    filled = [rows for rows in (work["transfers"], copies[~from_engine]) if len(rows)]
+    transfers = pd.concat(filled or [work["transfers"]], ignore_index=True)
     markers = events.read_events(source["rocTX"], "Name").drop(columns="correlation_id")
     is_mark = (markers["end"] - markers["start"]).eq(1).fillna(False)
     return {
