@@ -58,7 +58,7 @@ class _Telemetry:
 
 def readings(part: Part) -> pd.DataFrame:
     """process, device, name, time_ns, value; in time order, and only those with a time and a value."""
-    rows = part.frame("telemetry").dropna(subset=["time_ns", "value"])
+    rows = part.frame("telemetry").dropna(subset=["time_ns", "value"]).assign(process=part.process)
     rows = rows.astype({"process": object, "name": object, "time_ns": np.int64, "value": float})
     return rows[np.isfinite(rows["value"])].sort_values("time_ns", kind="stable", ignore_index=True)
 

@@ -126,3 +126,17 @@ def test_counters_are_read_beside_an_event_with_odd_arguments(tmp_path, category
     profile = gpuprof.load(tmp_path / "trace.json")
     assert list(profile.counters["value"]) == [5]
     assert sum(loss.count for loss in profile.losses if loss.kind == "skipped") == lost
+
+
+def test_readings_belong_to_the_part_that_holds_them(tmp_path, cli):
+    path = changed(
+        tmp_path, "version-1-every-table", "telemetry/*", lambda data: with_columns(data, process=["A"] * 90)
+    )
+    assert cli("report", path, "-o", tmp_path / "report.html").status == 0
+    assert "Core clock" in (tmp_path / "report.html").read_text()
+
+
+def test_times_that_no_timeline_holds_are_refused(tmp_path, cli):
+    path = changed(tmp_path, "version-1", "kernels/*", lambda data: with_columns(data, start_ns=[-(2**63)] * 15))
+    outcome = cli("export", path, "--to", "perfetto", "-o", tmp_path / "trace.pftrace")
+    assert outcome.status == 2 and "centuries apart" in outcome.err

@@ -32,6 +32,10 @@ def write_trace(recording: Recording, stream: IO[bytes]) -> None:
     bounds = [time_bounds(part) for part in recording.parts]
     described = [(part.table("processes").to_pylist() or [{}])[0] for part in recording.parts]
     shifts = _shifts(described, [first for first, _ in bounds])
+    earliest = min((first + shift for (first, _), shift in zip(bounds, shifts, strict=True)), default=0)
+    latest = max((last + shift for (_, last), shift in zip(bounds, shifts, strict=True)), default=0)
+    if max([latest, *shifts]) >= 2**63:
+        raise Error("this profile's times lie centuries apart, which no timeline holds. Some of them are damaged.")
     pids = [process.get("pid") or 0 for process in described]
     if len(set(pids)) < len(pids) or not all(0 < pid < _MAX_PID for pid in pids):
         pids = list(range(1, len(pids) + 1))
@@ -45,8 +49,6 @@ def write_trace(recording: Recording, stream: IO[bytes]) -> None:
         drawn += process.drawn
     if not drawn:
         raise Error("this profile has nothing with a time or a duration, so there is no timeline to export.")
-    earliest = min(first + shift for (first, _), shift in zip(bounds, shifts, strict=True))
-    latest = max(last + shift for (_, last), shift in zip(bounds, shifts, strict=True))
     # Each spans the whole trace, so that it can be read at any zoom.
     for title, category, remarks in (
         ("Losses", "loss", recording.losses),
