@@ -27,6 +27,8 @@ from gpuprof.store.items import Loss
 _BLOCK_BYTES = 1 << 24
 _BLOCK_CELLS = 200_000
 _WIDE_COLUMNS = 1000
+# Arrow's reader takes 8 KiB for each column before it looks at a row.
+_MOST_ARROW_COLUMNS = 20_000
 _MOST_FILLED_CELLS = 2_000_000
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -195,7 +197,7 @@ class _Body:
     def cells(self) -> pa.Table:
         names = [str(position) for position in range(len(self.header.names))]
         # Arrow is some ten times quicker, but takes neither ragged rows nor a space before a quote.
-        if f'{self.header.separator} "'.encode() not in self.data[: 1 << 16]:
+        if len(names) <= _MOST_ARROW_COLUMNS and f'{self.header.separator} "'.encode() not in self.data[: 1 << 16]:
             with suppress(pa.ArrowInvalid):
                 return pyarrow.csv.read_csv(
                     pa.BufferReader(pa.py_buffer(self.data)),

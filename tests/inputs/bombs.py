@@ -192,6 +192,11 @@ def wide_header_over_short_rows(folder):
     return file(folder, CSV_HEADER.strip() + b",x" * 20_000 + b"\n" + b"1,1,1,k\n" * 100_000)
 
 
+@bomb("this row has 1")
+def very_wide_header(folder):
+    return file(folder, CSV_HEADER.strip() + b",x" * 125_000 + b"\n1\n")
+
+
 @bomb(
     "No profiler writes that",
     recursive=ENDLESS,
