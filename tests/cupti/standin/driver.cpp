@@ -28,6 +28,7 @@ std::atomic<Tracer*> tracer;
 std::atomic<bool> initialized;
 std::atomic<uint32_t> last_correlation;
 thread_local uint32_t reserved_correlation;
+thread_local uint32_t finished_correlation;
 std::mutex mutex;
 CUctx_st contexts[kDevices] = {{0}, {1}};
 thread_local CUcontext stack[8];
@@ -55,6 +56,7 @@ struct Call {
   ~Call() {
     tell(CUPTI_API_EXIT);
     if (tracer) tracer.load()->call(domain, id, correlation, start);
+    finished_correlation = correlation;
   }
   void tell(CUpti_ApiCallbackSite site) {
     const CUpti_CallbackData data{site, "", parameters, &result, symbol, stack[depth], 1, &scratch, correlation};
@@ -100,6 +102,8 @@ CUpti_ActivityKernel9 kernel(const char* name) {
 EXPORT void standin_attach(Tracer* attached) { tracer = attached; }
 EXPORT Tracer* standin_tracer() { return tracer; }
 EXPORT uint32_t standin_next_correlation() { return ++last_correlation; }
+
+EXPORT uint32_t standin_finished_correlation() { return finished_correlation; }
 // For this thread's next call, whatever other threads call in between.
 EXPORT uint32_t standin_reserve_correlation() { return reserved_correlation = ++last_correlation; }
 
@@ -211,12 +215,13 @@ EXPORT void standin_runtime_launch(const char* name) {
 }
 
 EXPORT void standin_graph_launch(int nodes, bool with_stale_id) {
+  const uint32_t stale = finished_correlation;
   Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch);
   for (int node = 0; node < nodes; ++node) {
     auto record = kernel("graph_node");
     record.graphId = 5;
     record.graphNodeId = (5ull << 32) + node;
-    run(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, call.correlation - with_stale_id, 1);
+    run(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, with_stale_id ? stale : call.correlation, 1);
   }
 }
 

@@ -11,13 +11,14 @@ void tell_of_node() {
   standin_tracer()->callback(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, &resource);
 }
 
-void call(CUpti_CallbackId id, CUresult result, const void* parameters = nullptr, bool makes_node = false) {
+uint32_t call(CUpti_CallbackId id, CUresult result, const void* parameters = nullptr, bool makes_node = false) {
   CUpti_CallbackData data{CUPTI_API_ENTER, "", parameters, &result};
   data.correlationId = standin_next_correlation();
   standin_tracer()->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
   if (makes_node) tell_of_node();
   data.callbackSite = CUPTI_API_EXIT;
   standin_tracer()->callback(CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
+  return data.correlationId;
 }
 
 }  // namespace
@@ -30,8 +31,7 @@ EXPORT void standin_replay_conditional_body() {
   CUpti_ActivityKernel9 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   record.name = "body";
   record.graphNodeId = 7;
-  record.correlationId = standin_next_correlation() + 1;
-  call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, CUDA_SUCCESS);
+  record.correlationId = call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, CUDA_SUCCESS);
   record.start = record.end = now();
   standin_tracer()->work(&record, sizeof record, 0);
 }
@@ -40,7 +40,7 @@ EXPORT void standin_replay_conditional_body() {
 EXPORT void standin_launch_with_stuck_id() {
   CUpti_ActivityKernel9 record{CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL};
   record.name = "stuck";
-  record.correlationId = standin_next_correlation() - 1;
+  record.correlationId = standin_finished_correlation();
   call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, CUDA_SUCCESS);
   record.start = record.end = now();
   standin_tracer()->work(&record, sizeof record, 0);

@@ -20,6 +20,8 @@ EXPORT void standin_attach(Tracer* tracer);
 // For the driver's other files. Null until CUPTI is loaded.
 EXPORT Tracer* standin_tracer();
 EXPORT uint32_t standin_next_correlation();
+// Of this thread's last call. Ids are not consecutive, since the collector's threads take some.
+EXPORT uint32_t standin_finished_correlation();
 EXPORT uint32_t standin_reserve_correlation();
 
 inline uint64_t now() {
