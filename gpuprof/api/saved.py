@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuprof.errors import Error
+from gpuprof.plugins.passfile import pass_folders
 from gpuprof.store.manifest import MANIFEST, PARTS, SPOOL, is_profile_folder, manifest_bytes
 from gpuprof.store.opening import open_saved
 from gpuprof.store.recording import Recording
@@ -62,8 +63,8 @@ class _Survey:
         """A capture that is reset has a new pass under the old name."""
         changed_ns = {}
         for capture in self.captures:
-            for entry in (capture, *_listed(capture, f"[!.]*/{PLAN_FILE}")):
-                with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
+                for entry in (capture, *(folder / PLAN_FILE for folder in pass_folders(capture))):
                     changed_ns[entry] = entry.stat().st_mtime_ns
         return changed_ns
 

@@ -6,7 +6,7 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -63,23 +63,20 @@ class _Files:
 @dataclass(frozen=True)
 class _Folder(_Files):
     def sizes(self) -> dict[str, int]:
-        """Descriptions are written after their tables, so they are listed before them. The spool is left out."""
-        sizes = {} if (self.path / PARTS).is_symlink() else dict(self._below(self.path / PARTS))
-        return sizes | dict(self._below(self.path, but=(PARTS, SPOOL)))
+        """Links are left out, so that a profile cannot point at files outside itself. So is the spool."""
+        sizes = {}
+        for parent, folders, files in os.walk(self.path, onerror=_raise_unless_gone):
+            folders[:] = [name for name in folders if name[0] != "." and Path(parent, name) != self.path / SPOOL]
+            for file in (Path(parent, name) for name in files if name[0] != "."):
+                with suppress(FileNotFoundError):
+                    if stat.S_ISREG((status := file.lstat()).st_mode):
+                        sizes[file.relative_to(self.path).as_posix()] = self._size(file, status)
+        return sizes
 
     def open(self, name: str) -> pa.NativeFile:
         opener = partial(pa.OSFile, os.fsencode(self.path / name))
         # Every rank of a running job rewrites the manifest.
         return opener() if name == MANIFEST else self._opened(self.path / name, opener)
-
-    def _below(self, top: Path, but: tuple[str, ...] = ()) -> Iterator[tuple[str, int]]:
-        """Links are left out, so that a profile cannot point at files outside itself."""
-        for parent, folders, files in os.walk(top, onerror=_raise_unless_gone):
-            folders[:] = [name for name in folders if name[0] != "." and (name not in but or Path(parent) != top)]
-            for file in (Path(parent, name) for name in files if name[0] != "."):
-                with suppress(FileNotFoundError):
-                    if stat.S_ISREG((status := file.lstat()).st_mode):
-                        yield file.relative_to(self.path).as_posix(), self._size(file, status)
 
 
 def _raise_unless_gone(fault: OSError) -> None:
