@@ -14,37 +14,40 @@ import pytest
 import gpuprof
 
 STANDIN = Path(__file__).with_name("standin")
+CUDA_HEADERS = next((path for entry in sys.path if (path := Path(entry, "nvidia/cu13/include")).is_dir()), None)
 FALLBACK_HEADERS = Path(__file__).parents[2] / "backends/cupti/native/fallback"
 PRELUDE = "import os, sys, time, gpuprof\nfrom pretend_cuda import *\n"
 
 
-@pytest.fixture(scope="session")
-def standin(tmp_path_factory):
-    """A folder with libcuda.so.1, libnvidia-ml.so.1, libcupti.so.13 and old/libcupti.so.12."""
-    headers = next((path for entry in sys.path if (path := Path(entry, "nvidia/cu13/include")).is_dir()), None)
-    if headers is None or not shutil.which("g++"):
-        pytest.skip("needs g++ and the CUDA 13 header wheels")
-    # Other folders of tests borrow this fixture, and each would build its own.
-    folder = tmp_path_factory.getbasetemp() / "standin"
-    if (folder / "old/libcupti.so.12").exists():
-        return folder
-    shutil.rmtree(folder, ignore_errors=True)
+def build_standins(folder, *more_flags):
+    """Fill a folder with libcuda.so.1, libnvidia-ml.so.1, libcupti.so.13 and old/libcupti.so.12."""
     (folder / "old").mkdir(parents=True)
     with (folder / "callback_names.inc").open("w") as names:
         for api in ("DRIVER", "RUNTIME"):
-            header = (headers / f"cupti_{api.lower()}_cbid.h").read_text()
+            header = (CUDA_HEADERS / f"cupti_{api.lower()}_cbid.h").read_text()
             for name, number in re.findall(r"_TRACE_CBID_(_*cu\w+) *= *(\d+)", header):
                 print(f'{{{{CUPTI_CB_DOMAIN_{api}_API, {number}}}, "{name}"}},', file=names)
 
     def build(output, sources, *more):
-        includes = [f"-I{path}" for path in (folder, headers, FALLBACK_HEADERS)]
+        includes = [f"-I{path}" for path in (folder, CUDA_HEADERS, FALLBACK_HEADERS)]
         flags = ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", f"-Wl,-soname,{Path(output).name}"]
-        subprocess.run(["g++", *flags, *includes, *sources, "-o", folder / output, *more], check=True)
+        subprocess.run(["g++", *flags, *more_flags, *includes, *sources, "-o", folder / output, *more], check=True)
 
     build("libcuda.so.1", sorted(STANDIN.glob("driver*.cpp")))
     (folder / "libnvidia-ml.so.1").symlink_to("libcuda.so.1")
     build("libcupti.so.13", sorted(STANDIN.glob("cupti*.cpp")), folder / "libcuda.so.1")
     build("old/libcupti.so.12", [STANDIN / "cupti.cpp"], folder / "libcuda.so.1", "-DOLD_RELEASE")
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    if CUDA_HEADERS is None or not shutil.which("g++"):
+        pytest.skip("needs g++ and the CUDA 13 header wheels")
+    # Other folders of tests borrow this fixture, and each would build its own.
+    folder = tmp_path_factory.getbasetemp() / "standin"
+    if not (folder / "old/libcupti.so.12").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        build_standins(folder)
     return folder
 
 

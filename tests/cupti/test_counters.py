@@ -134,6 +134,32 @@ def test_captures_inside_the_process_measure_only_their_own_launches(machine):
     )
 
 
+def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(machine):
+    machine.python(
+        f"""
+        use()
+        with launching_beside("other", ns=5), gpuprof.profile(metrics=["{READ}"], warm_caches=True) as capture:
+            launch(ns=6)
+        assert not [loss for loss in capture.result.losses if "counted other kernels" in loss.message]
+        assert set(capture.result.counters["value"]) - {{5}} == {{6}}
+        """,
+        STANDIN_SLOW_LOAD_MS="100",
+    )
+
+
+def test_a_second_gpu_loses_no_kernel_to_the_end_of_a_batch_on_the_first(machine):
+    program = """
+        use(), launch("first")
+        with launching_beside("second", device=1) as launches:
+            launch("first")
+        print(len(launches))
+    """
+    profile = machine.record(program, "-q", "--metrics", READ, STANDIN_SLOW_ENABLE_MS="30")
+    assert profile.kernels["name"].value_counts().to_dict() == {"first": 2, "second": int(machine.done.stdout)}
+    assert len(measured(profile)) == len(profile.kernels)
+    assert not profile.losses
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -142,6 +142,16 @@ assert counts(again) == dict(mixed=16)
     )
 
 
+def test_a_capture_starts_while_another_thread_launches(machine):
+    program = """
+use()
+with launching_beside("other"), gpuprof.profile("cupti", "stalls") as capture:
+    sampled_launch("mixed", [(0, "wait", 3)])
+assert capture.result.pc_samples["samples"].tolist() == [3]
+"""
+    machine.python(IMPORTS + program, STANDIN_SLOW_ENABLE_MS="30")
+
+
 @pytest.mark.parametrize(("options", "scope"), [(SERIALIZED, ""), (STALLS, " over its recent launches")])
 def test_each_printed_kernel_has_its_top_five_reasons(machine, options, scope):
     program = """

@@ -44,14 +44,14 @@ def test_a_report_fails_the_run(sanitized):
 )
 def test_the_collector(sanitized, machine, how, capture):
     library = sanitized.build("collector.so", sorted(COLLECTOR.rglob("*.cpp")), "-shared", precompiled="session.h")
-    standins = [machine.libraries / name for name in ("libcuda.so.1", "libcupti.so.13")]
+    standins = [sanitized.standins / name for name in ("libcuda.so.1", "libcupti.so.13")]
     program = sanitized.build("collector", [HERE / "collector.cpp"], *standins)
     options, tables = (words.split() for words in CAPTURES[capture])
 
     def under_gpuprof(command):
         return machine.gpuprof("run", "-q", "--force", "-o", machine.output, *options, "--", *command)
 
-    sanitized.run([program, library, how], under_gpuprof)
+    sanitized.run([program, library, how], under_gpuprof, LD_LIBRARY_PATH=sanitized.standins)
     profile = gpuprof.load(machine.output)
     assert [table for table in ("kernels", *tables) if getattr(profile, table).empty] == [], profile.losses
 

@@ -3,10 +3,9 @@
 import os
 import runpy
 import subprocess
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
@@ -37,11 +36,10 @@ class Sanitized:
 
     def __init__(self, name, folder):
         self.name, self.folder = name, folder
-        headers = next(path for entry in sys.path if (path := Path(entry, "nvidia/cu13/include")).is_dir())
         self.flags = [
             *("-std=c++17", "-g1", "-fPIC", "-pthread", "-fvisibility=hidden", "-D_GLIBCXX_ASSERTIONS"),
             *(f"-fsanitize={SANITIZERS[name]}", "-fno-sanitize-recover=all"),
-            *(f"-I{path}" for path in (folder, COLLECTOR, COLLECTOR / "fallback", headers)),
+            *(f"-I{path}" for path in (folder, COLLECTOR, COLLECTOR / "fallback", _cupti["CUDA_HEADERS"])),
         ]
         self.finds_leaks = name == "address"
         self.faulty = self.build("faulty", [HERE / "faulty.cpp"])
@@ -63,6 +61,12 @@ class Sanitized:
             list(pool.map(lambda cpp, o: _compile(*self.flags, *compiling, "-c", cpp, "-o", o), sources, objects))
         _compile(*self.flags, *objects, "-o", output, "-Wl,--no-as-needed", *linking)
         return output
+
+    @cached_property
+    def standins(self):
+        """Instrumented too: otherwise a fault in them is seen only now and then, when it passes through libc."""
+        _cupti["build_standins"](self.folder / "standin", *self.flags)
+        return self.folder / "standin"
 
     def runtime(self):
         option = f"-print-file-name=lib{self.name[0]}san.so"

@@ -44,7 +44,7 @@ Window::Window(const Plan& plan, Spool& spool, std::function<void(bool)> set_tra
 void Window::begin() {
   timer_.start();
   std::lock_guard lock(mutex_);
-  is_running_ = true;
+  has_begun_ = is_running_ = true;
   apply();
 }
 

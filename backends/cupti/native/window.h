@@ -34,8 +34,9 @@ class Window {
 
   bool is_tracing() const { return is_tracing_; }
   // Whether to record now. Where tracing cannot be stopped there is no warm-up or margin, so it is exact.
-  // It takes no lock, so any thread may ask at any time.
-  bool is_wanted() const { return is_wanted_ && !is_paused_ && timer_.is_on(); }
+  // It takes no lock, so any thread may ask at any time. False before `begin`: other threads may already be launching,
+  // and a sampler would keep tracing from starting, as a batch of counters would take in the warm-up kernel.
+  bool is_wanted() const { return has_begun_ && is_wanted_ && !is_paused_ && timer_.is_on(); }
   bool is_open() const { return is_open_; }
 
  private:
@@ -50,7 +51,7 @@ class Window {
   const bool may_stop_tracing_;
 
   std::mutex mutex_;
-  std::atomic<bool> is_tracing_{true}, is_open_, is_wanted_, is_paused_{false};
+  std::atomic<bool> is_tracing_{true}, is_open_, is_wanted_, is_paused_{false}, has_begun_{false};
   bool is_running_ = false;
   int64_t depth_ = 0, step_ = -1;
   std::set<std::string, std::less<>> other_names_;

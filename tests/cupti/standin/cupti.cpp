@@ -66,6 +66,11 @@ struct Cupti : Tracer {
   void work(const void* record, size_t bytes, uint64_t done_ns) override {
     std::lock_guard lock(mutex);
     const auto kind = static_cast<const CUpti_Activity*>(record)->kind;
+    if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kinds.count(CUPTI_ACTIVITY_KIND_KERNEL)) {
+      auto serial = *static_cast<const CUpti_ActivityKernel9*>(record);
+      serial.kind = CUPTI_ACTIVITY_KIND_KERNEL;
+      add(&serial, bytes, done_ns);
+    }
     if (kinds.count(kind) || (kind == CUPTI_ACTIVITY_KIND_OPENMP && !kinds.empty())) add(record, bytes, done_ns);
   }
 
@@ -182,7 +187,12 @@ EXPORT CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFu
   return cupti.request = request, cupti.complete = complete, CUPTI_SUCCESS;
 }
 
-EXPORT CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return toggle(cupti.kinds, kind, true); }
+EXPORT CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+  dawdle("STANDIN_SLOW_ENABLE_MS");
+  if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && has_sampler && has_sampler()) return CUPTI_ERROR_NOT_COMPATIBLE;
+  return toggle(cupti.kinds, kind, true);
+}
+
 EXPORT CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return toggle(cupti.kinds, kind, false); }
 
 EXPORT CUptiResult cuptiActivityFlushAll(uint32_t forced) {
@@ -194,8 +204,7 @@ EXPORT CUptiResult cuptiActivityFlushAll(uint32_t forced) {
 EXPORT CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes, CUpti_Activity** record) {
   uint8_t* next = *record ? reinterpret_cast<uint8_t*>(*record) + kRecordBytes : buffer;
   if (next >= buffer + valid_bytes) return CUPTI_ERROR_MAX_LIMIT_REACHED;
-  if (next == buffer) witness("reading");
-  if (const long delay = next == buffer ? setting("STANDIN_SLOW_READER_MS", 0) : 0) usleep(1000 * delay);
+  if (next == buffer) witness("reading"), dawdle("STANDIN_SLOW_READER_MS");
   *record = reinterpret_cast<CUpti_Activity*>(next);
   return CUPTI_SUCCESS;
 }

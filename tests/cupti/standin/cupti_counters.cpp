@@ -5,7 +5,10 @@
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
 
+#include <algorithm>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "refusal.h"
@@ -14,12 +17,24 @@ struct CUpti_Profiler_Host_Object {
   uint8_t passes = 0;
 };
 
-struct CUpti_RangeProfiler_Object : Tracer {
-  Tracer* inner = nullptr;
+struct CUpti_RangeProfiler_Object {
   CUdevice device = 0;
   bool replays = false;
+  // The number of ranges, and then each one's blocks.
   double* results = nullptr;
+  size_t most_ranges = 0;
   std::vector<double> blocks;
+};
+
+namespace {
+
+// Between the driver and the rest of CUPTI, where it sees every thread's kernels.
+struct Counting : Tracer {
+  Tracer* const inner = standin_tracer();
+  std::mutex mutex;
+  std::map<CUdevice, CUpti_RangeProfiler_Object*> started;
+
+  Counting() { standin_attach(this); }
 
   void call(CUpti_CallbackDomain domain, CUpti_CallbackId id, uint32_t correlation, uint64_t start) override {
     inner->call(domain, id, correlation, start);
@@ -27,21 +42,31 @@ struct CUpti_RangeProfiler_Object : Tracer {
   void callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
     inner->callback(domain, id, data);
   }
-  // As on a real GPU, a replayed kernel has no times, and a batch is traced with the serial kind or not at all.
+  // As on a real GPU, a replayed kernel has no times.
   void work(const void* record, size_t bytes, uint64_t done_ns) override {
     if (static_cast<const CUpti_Activity*>(record)->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)
       return inner->work(record, bytes, done_ns);
     auto kernel = *static_cast<const CUpti_ActivityKernel9*>(record);
-    if (CUdevice(kernel.deviceId) == device) {
-      blocks.push_back(kernel.gridX);
-      if (!std::strcmp(kernel.name, "launches_another")) blocks.push_back(1);
-      if (replays) kernel.start = kernel.end = 0;
+    if (const std::lock_guard lock(mutex); CUpti_RangeProfiler_Object* profiler = started[kernel.deviceId]) {
+      profiler->blocks.push_back(kernel.gridX);
+      if (!std::strcmp(kernel.name, "launches_another")) profiler->blocks.push_back(1);
+      if (profiler->replays) kernel.start = kernel.end = 0;
     }
-    inner->work(&kernel, bytes, done_ns);
-    kernel.kind = CUPTI_ACTIVITY_KIND_KERNEL;
     inner->work(&kernel, bytes, done_ns);
   }
 };
+
+Counting& counting() {
+  static auto* one = new Counting;
+  return *one;
+}
+
+void set_started(CUpti_RangeProfiler_Object* profiler, bool is_started) {
+  const std::lock_guard lock(counting().mutex);
+  counting().started[profiler->device] = is_started ? profiler : nullptr;
+}
+
+}  // namespace
 
 #define STANDIN(name, type, body)    \
   EXPORT CUptiResult name(type* p) { \
@@ -90,10 +115,10 @@ STANDIN(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuV
 
 STANDIN(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params, {
   p->pRangeProfilerObject = new CUpti_RangeProfiler_Object;
-  p->pRangeProfilerObject->inner = standin_tracer();
   cuCtxGetDevice(&p->pRangeProfilerObject->device);
 })
-STANDIN(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params, standin_attach(p->pRangeProfilerObject->inner))
+STANDIN(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params,
+        (set_started(p->pRangeProfilerObject, false), delete p->pRangeProfilerObject))
 STANDIN(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params,
         p->counterDataSize = (1 + p->maxNumOfRanges) * sizeof(double))
 STANDIN(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params,
@@ -102,12 +127,16 @@ STANDIN(cuptiRangeProfilerSetConfig, CUpti_RangeProfiler_SetConfig_Params, {
   if (*p->pConfig > 1 && p->replayMode != CUPTI_KernelReplay) return CUPTI_ERROR_INVALID_PARAMETER;
   p->pRangeProfilerObject->replays = p->replayMode == CUPTI_KernelReplay;
   p->pRangeProfilerObject->results = reinterpret_cast<double*>(p->pCounterDataImage);
+  p->pRangeProfilerObject->most_ranges = p->counterDataImageSize / sizeof(double) - 1;
 })
-STANDIN(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params, standin_attach(p->pRangeProfilerObject))
-STANDIN(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params, standin_attach(p->pRangeProfilerObject->inner))
+STANDIN(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params, set_started(p->pRangeProfilerObject, true))
+STANDIN(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params, set_started(p->pRangeProfilerObject, false))
 STANDIN(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData_Params, {
   auto& profiler = *p->pRangeProfilerObject;
-  for (const double blocks : profiler.blocks) profiler.results[size_t(++profiler.results[0])] = blocks;
+  const size_t kept = std::min(profiler.blocks.size(), profiler.most_ranges);
+  profiler.results[0] = kept;
+  std::copy_n(profiler.blocks.begin(), kept, profiler.results + 1);
+  p->numOfRangeDropped = profiler.blocks.size() - kept;
   profiler.blocks.clear();
 })
 STANDIN(cuptiRangeProfilerGetCounterDataInfo, CUpti_RangeProfiler_GetCounterDataInfo_Params,

@@ -61,6 +61,11 @@ void tell_of_last_module(CUpti_CallbackId id) {
   LOCKED;             \
   if (!sampler.is_enabled) return CUPTI_ERROR_INVALID_OPERATION
 
+bool has_sampler() {
+  LOCKED;
+  return sampler.is_enabled;
+}
+
 EXPORT void standin_load_cubin(const char* cubin, size_t bytes) {
   sampler.modules.emplace_back(cubin, bytes);
   tell_of_last_module(CUPTI_CBID_RESOURCE_MODULE_LOADED);

@@ -179,6 +179,7 @@ EXPORT CUresult cuCtxSynchronize() {
 }
 
 EXPORT CUresult cuModuleLoadData(CUmodule* module, const void*) {
+  dawdle("STANDIN_SLOW_LOAD_MS");
   return *module = reinterpret_cast<CUmodule>(1), CUDA_SUCCESS;
 }
 EXPORT CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }

@@ -1,6 +1,8 @@
 """What test programs call in place of CUDA. Importing it starts nothing."""
 
+import contextlib
 import ctypes
+import threading
 
 driver = ctypes.CDLL("libcuda.so.1")
 
@@ -18,6 +20,25 @@ def launch(name="kernel", ns=1000, count=1, stream=0, block=(128, 1, 1), shared=
     driver.cuModuleGetFunction(ctypes.byref(function), None, name if isinstance(name, bytes) else name.encode())
     for _ in range(count):
         assert driver.cuLaunchKernel(function, ns, 1, 1, *block, shared, ctypes.c_void_p(stream), None, None) == 0
+
+
+@contextlib.contextmanager
+def launching_beside(name, device=0, **shape):
+    """Another thread launches every millisecond, and has begun. Gives a list with an item for each of its launches."""
+    launches, has_begun, must_end = [], threading.Event(), threading.Event()
+
+    def work():
+        use(device)
+        while not must_end.wait(0.001):
+            launches.append(launch(name, **shape))
+            has_begun.set()
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    has_begun.wait()
+    yield launches
+    must_end.set()
+    thread.join()
 
 
 def synchronize():

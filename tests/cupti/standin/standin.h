@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <cupti.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <ctime>
@@ -24,6 +25,9 @@ EXPORT uint32_t standin_next_correlation();
 EXPORT uint32_t standin_finished_correlation();
 EXPORT uint32_t standin_reserve_correlation();
 
+// Null in the old release, which has no sampler.
+__attribute__((weak)) bool has_sampler();
+
 inline uint64_t now() {
   timespec time;
   clock_gettime(CLOCK_REALTIME, &time);
@@ -33,4 +37,9 @@ inline uint64_t now() {
 inline long setting(const char* name, long otherwise) {
   const char* value = std::getenv(name);
   return value ? std::atol(value) : otherwise;
+}
+
+// Widens a gap that another thread would otherwise hit only by chance.
+inline void dawdle(const char* milliseconds) {
+  if (const long delay = setting(milliseconds, 0)) usleep(1000 * delay);
 }
