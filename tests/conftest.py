@@ -1,10 +1,12 @@
 import os
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 ROOT = Path(__file__).parent.parent
 
@@ -17,6 +19,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+# Hypothesis also draws constants from the modules that are loaded, so examples would depend on the tests before.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_configure():
@@ -53,6 +57,17 @@ def samples():
     if not folder.is_dir():
         pytest.skip(f"needs the sample recordings in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    def wait(condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+
+    return wait
 
 
 @dataclass
