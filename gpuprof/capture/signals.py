@@ -12,6 +12,7 @@ from typing import Self
 _FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGQUIT")
 # Slurm and systemd signal a job's processes one after another.
 _WITNESS_SECONDS = 0.1
+_LONGEST_LEAVING_SECONDS = 5
 
 
 class Forwarder:
@@ -74,12 +75,14 @@ class Forwarder:
                 program.send_signal(number)
 
     def _has_witness_had(self, number: int) -> bool:
-        if not self._witness:
+        if not (witness := self._witness):
             return False
-        try:
-            status = self._witness.wait(_WITNESS_SECONDS)
-        except subprocess.TimeoutExpired:
-            return False
+        with suppress(subprocess.TimeoutExpired):
+            witness.wait(_WITNESS_SECONDS)
+        # It may only be waiting for a core. Once told to leave, it dies of a signal that it has had, or else exits.
+        with suppress(subprocess.TimeoutExpired):
+            witness.communicate(timeout=_LONGEST_LEAVING_SECONDS)
+        status = witness.returncode
         self._call_witness()
         return status == -number
 

@@ -1,14 +1,19 @@
 """Signals to `gpuprof run`, and what its folder holds at every moment at which it could be killed."""
 
+import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
 import gpuprof
+from gpuprof.store.ledger import LEDGER, Ledger
 
 # A kill leaves the files as they are, so a copy made before each change to them stands for a kill just then.
 COPYING = """
@@ -19,7 +24,9 @@ numbers, is_copying = itertools.count(), False
 
 def copy(event, arguments):
     global is_copying
-    is_change = event in ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "subprocess.Popen")
+    # Other processes are started while the program writes, and a copy made then would be of no one moment.
+    is_start = event == "subprocess.Popen" and arguments[0] == sys.executable
+    is_change = is_start or event in ("os.mkdir", "os.rename", "os.remove", "os.rmdir")
     if is_change and not is_copying and os.path.exists("out"):
         is_copying = True
         shutil.copytree("out", f"copies/{next(numbers):03}-{'after' if os.path.exists('ran') else 'before'}")
@@ -29,7 +36,8 @@ sys.addaudithook(copy)
 sys.exit(main(sys.argv[1:]))
 """
 TWO_PROCESSES = """
-import gpuprof, os
+import gpuprof, gpuprof.store.courier, os
+gpuprof.store.courier._PATIENCE_SECONDS = 60  # or a busy machine passes for a disk that hangs
 gpuprof.mark("parent")
 if not os.fork():
     gpuprof.mark("child")
@@ -60,6 +68,14 @@ def is_cut_short(profile):
     return any(loss.kind == "cut_short" for loss in profile.losses)
 
 
+def witness_of(parent):
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if found := re.match(rb"(\d+) \(sh\) . %d " % parent, stat.read_bytes()):
+                return int(found[1])
+    raise AssertionError("gpuprof has no witness")
+
+
 @pytest.mark.parametrize("case", ["new", "replacing", "rank"])
 def test_the_folder_is_right_at_every_moment(cli, tmp_path, monkeypatch, case):
     if case == "replacing":
@@ -86,29 +102,65 @@ def test_the_folder_is_right_at_every_moment(cli, tmp_path, monkeypatch, case):
         assert (outcome.status, outcome.err, gpuprof.load("out").losses) == (0, "", []), copy
 
 
+@pytest.fixture
+def counting(wait_until):
+    """Starts a program that counts a signal, and returns gpuprof's process once that follows the program."""
+    with contextlib.ExitStack() as started:
+
+        def start(number):
+            command = [sys.executable, "-m", "gpuprof", *RUN, COUNTING, str(int(number))]
+            run = started.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True))
+            run.stdout.readline()
+            (ledger,) = Path("out").glob(f"spool/*/*/{LEDGER}")
+            wait_until(lambda: Ledger(ledger.parent).entries("program"))
+            return run
+
+        yield start
+
+
 @pytest.mark.parametrize(
     ("number", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.killpg), (signal.SIGINT, os.kill)]
 )
-def test_a_program_that_handles_a_signal_gets_it_once(number, send):
-    command = [sys.executable, "-m", "gpuprof", *RUN, COUNTING, str(int(number))]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as run:
-        run.stdout.readline()
-        send(run.pid, number)
-        assert run.stdout.read() == b"1\n"
-    assert run.returncode == 0
+def test_a_program_that_handles_a_signal_gets_it_once(counting, number, send):
+    run = counting(number)
+    send(run.pid, number)
+    assert (run.stdout.read(), run.wait()) == (b"1\n", 0)
     assert is_cut_short(gpuprof.load("out"))
 
 
-def test_a_quiet_program_that_skips_its_exit_keeps_its_records_and_says_so(cli):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_group_comes_once_even_if_the_witness_has_to_wait_for_a_core(counting, wait_until, number):
+    run = counting(number)
+    witness = witness_of(run.pid)
+    os.kill(witness, signal.SIGSTOP)
+    wait_until(lambda: "(sh) T" in Path(f"/proc/{witness}/stat").read_text())
+    os.killpg(run.pid, number)
+    time.sleep(0.3)
+    with contextlib.suppress(ProcessLookupError):  # gpuprof has ended, if this process was held up
+        os.kill(witness, signal.SIGCONT)
+    assert run.stdout.read() == b"1\n"
+
+
+def test_a_quiet_program_that_skips_its_exit_keeps_its_records_and_says_so(wait_until):
     program = """
-import gpuprof, os, time
+import gpuprof, os, sys
 pool = gpuprof.allocator("own")
 for address in (16, 32, 48):
     with gpuprof.range("step"):
         pool.allocate(address, 16)
-time.sleep(1)
+print(flush=True)
+sys.stdin.read()
 os._exit(0)
 """
-    cli("run", "-q", "-o", "out", "--collect", "memory", "--", sys.executable, "-c", program)
-    profile = gpuprof.load("out")
-    assert (len(profile.ranges), len(profile.allocations), is_cut_short(profile)) == (3, 3, True)
+
+    def seen():
+        profile = gpuprof.load("out")
+        return len(profile.ranges), len(profile.allocations), is_cut_short(profile)
+
+    command = [sys.executable, "-m", "gpuprof", "run", "-q", "-o", "out", "--collect", "memory", "--"]
+    with subprocess.Popen(
+        [*command, sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        wait_until(lambda: seen()[:2] == (3, 3))
+    assert (run.returncode, seen()) == (0, (3, 3, True))
