@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -14,6 +15,7 @@ from gpuprof.testing import assert_conforms, check_backend
 def _briefly(monkeypatch):
     monkeypatch.setattr(script, "PAUSE_NS", 30_000_000)
     monkeypatch.setattr(behaviour, "_FLOOD_LAUNCHES", 200)
+    monkeypatch.setattr(behaviour, "_FLOOD_SECONDS", 60)
 
 
 def failures(backend, **keywords):
@@ -124,6 +126,26 @@ def test_a_broken_backend_fails_for_its_own_reason(pretend_class, fault):
     failed = failures(type("Broken", (pretend_class,), methods)())
     assert reason in failed.get(check, ""), failed
     assert fault in SPILLS or list(failed) == [check]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"), [(lambda ns: ns // 1000, "another unit"), (lambda ns: ns - 10_000_000, "device's clock")]
+)
+def test_a_slow_workload_does_not_confuse_a_wrong_unit_with_a_wrong_clock(pretend_class, change, reason):
+    class Slow(pretend_class):
+        amend = changing("kernel", start_ns=change)["amend"]
+        is_cold = True
+
+        def start(self, plan):
+            time.sleep(0.01)  # so that no time is before the origin
+            super().start(plan)
+
+        def launch_kernel(self, name):
+            super().launch_kernel(name)
+            time.sleep(0.5 * self.is_cold)
+            self.is_cold = False
+
+    assert reason in failures(Slow())["units"]
 
 
 def test_a_sound_backend_passes_and_is_told_what_was_left_out(pretend_class):

@@ -137,8 +137,15 @@ def _check_pause(take: Take) -> None:
     if take.kernels and len(take.kernels) == len(take.expected):
         later = take.kernels[len(take.kernels) // 2]["start_ns"]
         gaps["kernels"] = later - take.kernels[0]["start_ns"]
+        is_on_time = later >= second - _CLOCK_SLACK_NS
+        # A slow workload or a busy machine lengthens the pause, so a unit is judged by the time that really passed.
+        played_ns = second + (ranges[script.RANGES[1]]["duration_ns"] or 0) - first
         take.require(
-            gaps["kernels"] < script.PAUSE_NS // 100 or later >= second - _CLOCK_SLACK_NS,
+            is_on_time or gaps["kernels"] >= played_ns // 500,
+            f"a pause of {second - first:,} ns shows as {gaps['kernels']:,} in `kernels`: is that another unit?",
+        )
+        take.require(
+            gaps["kernels"] < script.PAUSE_NS // 100 or is_on_time,
             f"a kernel starts {second - later:,} ns before the range that launched it; "
             "map the device's clock to the host's",
         )
