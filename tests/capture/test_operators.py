@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -227,21 +228,22 @@ def run(cli, folder, text, collect="ops"):
 
 @needs_torch
 def test_an_unmodified_script_with_a_forked_worker_that_is_killed(scenes, cli, tmp_path):
-    _, profile = run(
+    outcome, profile = run(
         cli,
         tmp_path,
-        """
-        import multiprocessing, os, signal, time, torch
+        f"""
+        import multiprocessing, os, signal, torch
         torch.ones(2).sin()
         worker = multiprocessing.get_context("fork").Process(target=lambda: torch.ones(3).cos())
         worker.start(), worker.join()
-        while not any(name.startswith("torch.spans.0") for folder, _, names in os.walk(os.path.dirname(__file__))
-                      if os.path.basename(folder).startswith(f"{os.getpid()}-") for name in names
-                      if os.path.getsize(f"{folder}/{name}") > 250):
-            time.sleep(0.05)
+        from gpuprof import load
+        signal.alarm(60)
+        while "aten::sin" not in set(load({str(tmp_path / "out.gpuprof")!r}).ranges["name"]):
+            pass
         os.kill(os.getpid(), signal.SIGKILL)
         """,
     )
+    assert outcome.status == 128 + signal.SIGKILL
     outermost = profile.ranges[profile.ranges["parent_id"].isna()].groupby("process", observed=True)["name"].agg(list)
     assert sorted(outermost) == [["aten::ones", "aten::cos"], ["aten::ones", "aten::sin"]]
 

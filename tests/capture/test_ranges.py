@@ -230,7 +230,8 @@ def test_misuse_gets_a_message_and_loses_nothing(caplog):
 @pytest.mark.parametrize("is_launched", [False, True])
 def test_ranges_of_workers_survive_however_they_end(tmp_path, cli, is_launched):
     program = """
-        import multiprocessing, os, gpuprof
+        import multiprocessing, os, gpuprof, gpuprof.store.courier
+        gpuprof.store.courier._PATIENCE_SECONDS = 60  # or a busy machine passes for a disk that hangs
         def work(name):
             with gpuprof.range(name):
                 pass

@@ -110,18 +110,24 @@ def test_senseless_options_are_refused_before_the_program_starts(cli, tmp_path, 
 
 def test_a_signal_reaches_pythons_ranges_and_its_absence_is_explained(cli, tmp_path):
     program = """
-import os, signal, time, gpuprof
-for is_recording in (True, False):
-    gpuprof.mark(str(gpuprof.is_recording()))
+import os, signal, sys, time, gpuprof
+signal.alarm(60)
+def switch(is_recording):
     os.kill(os.getppid(), signal.SIGUSR2)
     while gpuprof.is_recording() != is_recording:
         time.sleep(0.01)
-    time.sleep(0.1)
+gpuprof.mark("before")
+switch(True)
+# The thread that switches ranges on may be late, which the profile shows as a later opening.
+while gpuprof.load(sys.argv[1]).marks.empty:
+    gpuprof.mark("early")
+gpuprof.mark("inside")
+switch(False)
 gpuprof.mark("after")
 """
-    for name, command in (("sent", (sys.executable, "-c", program)), ("none", ("true",))):
+    for name, command in (("sent", (sys.executable, "-c", program, tmp_path / "sent")), ("none", ("true",))):
         assert cli("run", "--backend=host", "--on-signal=USR2", "-o", tmp_path / name, "--", *command).status == 0
-    assert marks(gpuprof.load(tmp_path / "sent")) == ["True"]
+    assert [name for name in marks(gpuprof.load(tmp_path / "sent")) if name != "early"] == ["inside"]
     (loss,) = gpuprof.load(tmp_path / "none").losses
     assert "got no SIGUSR2" in loss.message
     with pytest.raises(gpuprof.Error, match="is for `gpuprof run`"):

@@ -87,11 +87,12 @@ def test_ranks_fill_one_profile_without_talking(cli, monkeypatch):
     assert (list(profile.processes["rank"]), len(profile.marks)) == ([0, 1], 1)
 
 
-def test_a_signal_reaches_the_program_and_the_profile_is_still_saved():
-    program = "import gpuprof, time; gpuprof.mark('early'); time.sleep(0.6); print(flush=True); time.sleep(60)"
+def test_a_signal_reaches_the_program_and_the_profile_is_still_saved(wait_until):
+    program = "import gpuprof, time; gpuprof.mark('early'); print(flush=True); time.sleep(120)"
     command = [sys.executable, "-m", "gpuprof", "run", "-o", "out", "--", sys.executable, "-c", program]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as run:
         run.stdout.readline()
+        wait_until(lambda: len(gpuprof.load("out").marks))
         run.send_signal(signal.SIGTERM)
     assert run.returncode == 128 + signal.SIGTERM
     profile = gpuprof.load("out")
