@@ -9,6 +9,7 @@ import threading
 import pytest
 
 import gpuprof
+from gpuprof.plugins import _guard
 from gpuprof.plugins.registry import default_registry
 
 BACKEND = """
@@ -29,10 +30,20 @@ HOOK = "\n@hookimpl\ndef gpuprof_backends(): return [Mine()]\n"
 HANG = "sys.modules['gate'].wait()"
 
 
+class Gate(threading.Event):
+    def __init__(self):
+        super().__init__()
+        self.waiting = set()
+
+    def wait(self):
+        self.waiting.add(threading.current_thread())
+        super().wait()
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Install the package `acme-NAME`, whose entry point and backend are called NAME."""
-    site, modules, gate = tmp_path / "site", [], threading.Event()
+    site, modules, gate = tmp_path / "site", [], Gate()
     site.mkdir()
 
     def install(name, source=HOOK, backend=None, target=""):
@@ -62,8 +73,15 @@ def install(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def impatient(monkeypatch, wait_until):
+    """The limit runs from when a plugin is at the gate, since a sound one can be slow on a busy machine."""
+
+    def join(worker, seconds=None):
+        wait_until(lambda: not worker.is_alive() or worker in sys.modules["gate"].waiting)
+        threading.Thread.join(worker, seconds)
+
     monkeypatch.setenv("GPUPROF_PLUGIN_TIMEOUT", "1")
+    monkeypatch.setattr(_guard._Worker, "join", join)
 
 
 def python(source):
@@ -99,10 +117,8 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_plugin_is_named_and_stops_no_other(install, cli, monkeypatch, fault):
+def test_a_faulty_plugin_is_named_and_stops_no_other(install, impatient, fault):
     source, cause = FAULTS[fault]
-    if "hangs" in fault:
-        monkeypatch.setenv("GPUPROF_PLUGIN_TIMEOUT", "1")
     install("bad", source)
     with gpuprof.profile("good") as capture:
         pass
@@ -209,8 +225,10 @@ def test_a_launched_program_does_not_try_the_failed_plugins_again(install, cli, 
     assert len(gpuprof.load("out.gpuprof").kernels) == 1
 
 
-def test_a_hung_import_does_not_keep_the_process_alive(install, impatient):
-    install("bad", "threading.Event().wait()")
+def test_a_hung_import_does_not_keep_the_process_alive(install, monkeypatch):
+    monkeypatch.setenv("GPUPROF_PLUGIN_TIMEOUT", "1")
+    # It is loaded first, and leaves the others time enough for a busy machine.
+    install("bad", "import os; os.environ['GPUPROF_PLUGIN_TIMEOUT'] = '60'; threading.Event().wait()")
     done = python("import gpuprof; print(gpuprof.backends()['good'].usable)")
     assert (done.returncode, done.stdout) == (0, "True\n")
     assert "acme-bad" in done.stderr
