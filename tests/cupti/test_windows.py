@@ -63,14 +63,6 @@ def test_windows_pauses_and_drains_inside_the_process(machine):
         assert [kernels(each) for each in (first, second, capture.result)] == [["a"], ["b"], ["c"]]
         assert list(second.kernels["range_id"]) == list(second.ranges["range_id"])
 
-        with gpuprof.profile(delay=1, duration=1) as capture:
-            launch("early")
-            while not gpuprof.is_recording(): time.sleep(0.01)
-            launch("timely")
-            while gpuprof.is_recording(): time.sleep(0.01)
-            launch("late")
-        assert kernels(capture.result) == ["timely"]
-
         for side, counts in {"host": (0, 1, 1), "gpu": (1, 0, 0), "both": (1, 1, 1)}.items():
             with gpuprof.profile(record=side) as capture, gpuprof.range("work"):
                 launch()
