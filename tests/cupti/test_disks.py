@@ -17,6 +17,12 @@ WORK = """
             with gpuprof.range("r"):
                 launch(ns=1)
 """
+WAITING = """
+    import glob
+    def await_streams(*names):
+        while not all(glob.glob(f"**/spool/*/*/*/{name}.*", recursive=True) for name in names):
+            time.sleep(0.01)
+"""
 
 
 def lost(profile):
@@ -43,7 +49,7 @@ def on_small_disk(machine, command, size):
 
 
 def run_command(machine, program, output):
-    return [sys.executable, "-m", "gpuprof", "run", "-o", output, "--", *machine.script(WORK + program)]
+    return [sys.executable, "-m", "gpuprof", "run", "-o", output, "--", *machine.script(WORK + WAITING + program)]
 
 
 FILL = """
@@ -56,7 +62,9 @@ FILL = """
 
 
 @pytest.mark.mounts
-@pytest.mark.parametrize("before", ["use(); work(1000); time.sleep(0.8); fill()", "fill(); use(); work(1000)"])
+@pytest.mark.parametrize(
+    "before", ["use(); work(1000); await_streams('cupti.kernels', 'host.ends'); fill()", "fill(); use(); work(1000)"]
+)
 def test_a_full_disk(machine, before):
     program = f"{FILL}\n    {before}; work(4000); print('done'); sys.exit(3)"
     done = on_small_disk(machine, run_command(machine, program, "disk/out.gpuprof"), "2m")
@@ -101,13 +109,14 @@ def test_the_signal_for_a_file_too_large_never_ends_the_program(machine):
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)  # as in any program that is not Python's
     use(); resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     with gpuprof.range("stale"):
-        time.sleep(0.6)
+        await_streams("host.begins")
         for _ in range(1000): gpuprof.mark("m")
-        time.sleep(0.6)
+        while "File too large" not in str(gpuprof.load("out.gpuprof").losses): time.sleep(0.01)
     launch("outside")
-    time.sleep(0.6); launch(count=2000)
+    await_streams("cupti.kernels", "cupti.calls", "cupti.shapes", "cupti.names")
+    launch(count=2000)
     """
-    profile = machine.record(program)
+    profile = machine.record(WAITING + program)
     assert "File too large" in profile.losses[0].message
     assert profile.kernels["name"][0] == "outside"
     assert profile.kernels["range_id"].isna().all()
@@ -118,13 +127,14 @@ def test_a_deleted_folder(machine, is_inside):
     program = f"""
     import contextlib, shutil
     with gpuprof.profile(output="out.gpuprof") if {is_inside} else contextlib.nullcontext():
-        use(); work(1000); time.sleep(0.6)
-        shutil.rmtree("out.gpuprof")
+        use(); work(1000); await_streams("cupti.kernels", "host.ends")
+        # A writer may make a file in the middle of it.
+        while os.path.exists("out.gpuprof"): shutil.rmtree("out.gpuprof", ignore_errors=True)
         work(1000)
     print("done"); sys.exit(3)
     """
     done = machine.execute(
-        machine.script(WORK + program) if is_inside else run_command(machine, program, "out.gpuprof")
+        machine.script(WORK + WAITING + program) if is_inside else run_command(machine, program, "out.gpuprof")
     )
     assert (done.returncode, done.stdout) == (3, "done\n")
     (count,) = re.findall(r"out.gpuprof was deleted while the program ran, and its ([\d,]+) records", done.stderr)
@@ -155,7 +165,7 @@ def test_a_disk_that_hangs_holds_up_nothing(machine):
 def test_the_spool_is_private_whatever_the_umask(machine):
     program = """
     import pathlib
-    use(); work(1); time.sleep(0.6)
+    use(); work(1); await_streams("cupti.kernels", "host.ends")
     capture = pathlib.Path(os.environ["GPUPROF_SPOOL"]).parent
     print(sorted({(path.is_dir(), oct(path.stat().st_mode & 0o777)) for path in [capture, *capture.rglob("*")]}))
     """

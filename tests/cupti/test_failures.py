@@ -76,13 +76,18 @@ def test_forked_workers_keep_their_last_kernels_and_their_exit_status(machine):
 def test_captures_that_are_kept_hold_no_files_or_threads(machine):
     machine.python("""
         use()
-        captures, held = [], []
+        def held():
+            return len(os.listdir("/proc/self/fd")) + len(os.listdir("/proc/self/task"))
+        captures, counts = [], []
         for _ in range(5):
             with gpuprof.profile() as capture:
                 launch()
             captures.append(capture)
-            held.append(len(os.listdir("/proc/self/fd")) + len(os.listdir("/proc/self/task")))
-        assert held[-1] <= held[0] + 1, held  # a thread that was joined can still be listed
+            counts.append(held())
+        deadline = time.monotonic() + 30
+        while held() > counts[0]:  # a thread that was joined can still be listed
+            assert time.monotonic() < deadline, counts
+            time.sleep(0.01)
     """)
 
 

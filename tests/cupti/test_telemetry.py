@@ -7,8 +7,10 @@ from gpuprof.report.telemetry import telemetry_tables
 
 def test_readings_of_the_gpu_in_use_and_the_energy_of_a_step(machine):
     program = """
+        import glob
         use(1)
-        time.sleep(0.2)
+        # A step counts only if there is a reading before it.
+        while not glob.glob(os.environ["GPUPROF_SPOOL"] + "/*/cupti.telemetry.*"): time.sleep(0.01)
         for _ in range(5):
             with gpuprof.range("step"):
                 launch(ns=60_000_000)
