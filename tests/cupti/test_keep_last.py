@@ -12,15 +12,22 @@ from gpuprof.store.segments import size_of
 
 SERVING = """
     import glob
+    def step():
+        with gpuprof.range("step"):
+            for name in "ab":
+                with gpuprof.range(name):
+                    launch(name, ns=1, count=5)
+            synchronize()
+        launch("between", ns=1)
+    def seconds_for_steps(count):
+        began = time.monotonic()
+        for _ in range(count): step()
+        return time.monotonic() - began
     def steps_until(is_done):
         with gpuprof.range("serving"):
-            while not is_done():
-                with gpuprof.range("step"):
-                    for name in "ab":
-                        with gpuprof.range(name):
-                            launch(name, ns=1, count=5)
-                    synchronize()
-                launch("between", ns=1)
+            while not is_done(): step()
+            # What is kept must hold steps, and not only a time in which this process had no processor.
+            while seconds_for_steps(10) > 0.2: pass
     def is_swept(spool):
         return glob.glob(f"{spool}/{os.getpid()}-*/host.ends.*.kept") and not glob.glob(
             f"{spool}/{os.getpid()}-*/cupti.kernels.000000.*"
@@ -83,7 +90,14 @@ def test_it_goes_on_without_gpuprof_and_over_several_processes(machine):
     other = os.fork()
     use()
     sys.stdout.write(f"{os.getpid()}\\n"); sys.stdout.flush()
-    steps_until(lambda: os.path.exists("enough"))
+    def have_both_had_enough():
+        if not os.path.exists("enough"):
+            return False
+        # Or the one that goes on longer could push out all of the other's records.
+        open(f"enough-{os.getpid()}", "w").close()
+        while len(glob.glob("enough-*")) < 2: time.sleep(0.01)
+        return True
+    steps_until(have_both_had_enough)
     other and os.wait()
     """
     command = [sys.executable, "-m", "gpuprof", "run", "-o", machine.output, "--keep-last", "1MB", "--"]
