@@ -35,10 +35,11 @@ def test_each_of_many_captures_holds_only_its_own_work(machine):
 def test_start_stop_and_reset_wait_for_every_device(machine):
     machine.python("""
         def keep_both_busy(name):
+            began = time.time()
             for device in (1, 0):
                 use(device)
                 launch(name, ns=150_000_000 * (device + 1))
-            return time.time() + 0.25
+            return began + 0.3
 
         busy_until = keep_both_busy("before")
         capture = gpuprof.profile().start()

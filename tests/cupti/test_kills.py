@@ -4,7 +4,6 @@ GPUPROF_KILLS sets how many there are. Each has its number as its seed.
 """
 
 import contextlib
-import itertools
 import os
 import random
 import signal
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM
 
+import numpy as np
 import pytest
 
 import gpuprof
@@ -24,6 +24,7 @@ PMA_STANDIN = Path(__file__).parents[1] / "pma/standin"
 KILLS = int(os.environ.get("GPUPROF_KILLS", "12"))
 FLUSH_PERIOD_NS = 250_000_000
 SLACK_NS = 750_000_000  # for a machine that is busy with other tests
+LONGEST_STEP_NS = 100_000_000  # any more is time in which the program had no processor
 SECONDS = 2.5
 
 
@@ -113,7 +114,13 @@ def bring_about(death, process, output, chance):
     return [line.split() for line in log.decode().splitlines()]
 
 
-def check_deliveries(profile, path, last_seen_ns):
+def running_ns(steps, since_ns, until_ns):
+    """How long the program ran between two moments. While it is held up, so are its writers."""
+    moments = [since_ns, *(at_ns for _, _, at_ns in steps if since_ns < at_ns < until_ns), until_ns]
+    return int(np.diff(moments).clip(max=LONGEST_STEP_NS).sum())
+
+
+def check_deliveries(profile, path, steps, last_seen_ns):
     """Return the age of the oldest record that was handed over and never written."""
     lines = [line.split() for line in path.read_text().split("\n")[:-1]] if path.exists() else []
     buffers = [(int(line[1]), set(map(int, line[2:]))) for line in lines if line[0] == "given"]
@@ -125,7 +132,7 @@ def check_deliveries(profile, path, last_seen_ns):
         return 0
     # The collector may have had one buffer in hand, and others behind that.
     assert unwritten[0][0] >= sum(line[0] == "reading" for line in lines) - 1
-    return max(last_seen_ns, int(lines[-1][1])) - unwritten[0][1]
+    return running_ns(steps, unwritten[0][1], max(last_seen_ns, int(lines[-1][1])))
 
 
 def check_steps(profile, work, steps, launched, most_steps):
@@ -165,10 +172,11 @@ def test_a_death_at_a_random_moment(machine, kernel_module, seed, record_propert
     assert is_done or is_cut_short
     assert is_done or not is_spared
     last_seen_ns = steps[-1][2] if steps else 0
-    due_ns = last_seen_ns if is_spared or not is_cut_short else last_seen_ns - FLUSH_PERIOD_NS - SLACK_NS
-    due_steps, due_kernels, _ = max(itertools.takewhile(lambda step: step[2] <= due_ns, steps), default=(0, 0, 0))
+    grace_ns = 0 if is_spared or not is_cut_short else FLUSH_PERIOD_NS + SLACK_NS
+    due = (step for step in steps if running_ns(steps, step[2], last_seen_ns) >= grace_ns)
+    due_steps, due_kernels, _ = max(due, default=(0, 0, 0))
     check_steps(profile, death.work, due_steps, due_kernels, len(steps) + 1)
-    unwritten_ns = check_deliveries(profile, machine.folder / "deliveries", last_seen_ns)
+    unwritten_ns = check_deliveries(profile, machine.folder / "deliveries", steps, last_seen_ns)
     record_property("unwritten_ns", unwritten_ns)
     assert unwritten_ns < SLACK_NS
 

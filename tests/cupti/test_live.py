@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+import time
 
 import gpuprof
 
 PROGRAM = """
     use()
-    steps = 0
+    steps, times = 0, [time.monotonic()]
     while not os.path.exists("enough"):
         for name in "ab":
             with gpuprof.range(name):
@@ -16,7 +17,8 @@ PROGRAM = """
         if steps == 1:
             print("begun", flush=True)
         time.sleep(0.002)
-    print(steps)
+        times.append(time.monotonic())
+    print(steps, max(later - earlier for earlier, later in zip(times, times[1:])))
 """
 
 
@@ -26,7 +28,11 @@ def test_every_command_reads_a_growing_profile(machine, cli):
     with subprocess.Popen(command, **options) as run:
         try:
             run.stdout.readline()
-            first = gpuprof.load(machine.output)
+            first = latest = gpuprof.load(machine.output)
+            deadline = time.monotonic() + 60
+            while len(latest.kernels) < 10:  # some commands refuse an empty profile
+                assert time.monotonic() < deadline
+                latest = gpuprof.load(machine.output)
             assert "it is still running, and this is what" in cli("summary", machine.output).out
             copy = machine.folder / "copy.gpuprof"
             assert cli("export", machine.output, "--to", "gpuprof", "-o", copy).status == 0
@@ -37,16 +43,20 @@ def test_every_command_reads_a_growing_profile(machine, cli):
         seen = [first, gpuprof.load(copy)]
         while run.poll() is None:  # through the program's end, the saving, and the deleting of the spool
             seen.append(gpuprof.load(machine.output))
-        steps = int(run.stdout.read())
+        steps, longest_step_seconds = map(float, run.stdout.read().split())
     seen.append(gpuprof.load(machine.output))
     counts = [len(profile.kernels) for profile in seen]
-    assert 10 <= counts[0] < counts[-1] == 10 * steps
+    # A reader waits only so long for the writers, which a program that lost the processor can miss.
+    was_held_up = longest_step_seconds > 0.25
+    assert counts[0] < counts[-1] == 10 * steps
+    assert counts[0] >= 10 or was_held_up
     assert counts == sorted(counts)
     assert seen[-1].losses == []
     for profile in seen:
         assert all("it is still running, and" in loss.message for loss in profile.losses)
         names = profile.ranges.set_index("range_id")["name"]
-        assert list(names[profile.kernels["range_id"]]) == list(profile.kernels["name"])
+        kernels = profile.kernels.dropna(subset="range_id") if was_held_up and profile.losses else profile.kernels
+        assert list(names[kernels["range_id"]]) == list(kernels["name"])
 
 
 def test_half_a_record_is_damage_only_once_its_writer_has_ended(tmp_path):

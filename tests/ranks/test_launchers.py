@@ -1,6 +1,7 @@
 """Ranks under their launchers. mpirun and srun are played by the variables that they set."""
 
 import importlib.util
+import json
 import os
 import runpy
 import socket
@@ -22,16 +23,24 @@ MPIRUN = {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4", "PMIX_RANK":
 TORCHRUN = {"RANK": "9", "WORLD_SIZE": "16", "TORCHELASTIC_RESTART_COUNT": "0"}
 
 WORKER = """
-import os, time, torch, torch.distributed as dist, gpuprof
+import json, os, pathlib, time, torch, torch.distributed as dist, gpuprof
 
 dist.init_process_group("gloo")
 gradients = torch.ones(1000)
+arrivals = []
 dist.barrier()
 for step, _ in enumerate(torch.utils.data.DataLoader(torch.ones(4), num_workers=1)):
     with gpuprof.range(f"step {step}"):
         with gpuprof.range("augment"):
-            time.sleep(0.3 * dist.get_rank())
+            if dist.get_rank() == 0:
+                pathlib.Path(f"ready-{step}").touch()
+            else:
+                while not os.path.exists(f"ready-{step}"):
+                    time.sleep(0.01)
+                time.sleep(0.3)
+        arrivals.append(time.time_ns())
         dist.all_reduce(gradients)
+pathlib.Path(f"arrivals-{dist.get_rank()}").write_text(json.dumps(arrivals))
 dist.destroy_process_group()
 """
 
@@ -134,7 +143,8 @@ def test_torchrun_with_data_loaders(launch, tmp_path):
     profile = gpuprof.load("job")
     late, early = profile.summary(by="rank").to_dict("records")
     assert (late["name"], early["name"], early["straggler"]) == ("rank 1", "rank 0", None)
-    assert late["straggler"] and late["late_ns"] == pytest.approx(3e8, rel=0.5)
+    first, last = (sum(json.loads((tmp_path / f"arrivals-{rank}").read_text())) for rank in (0, 1))
+    assert late["straggler"] and late["late_ns"] == pytest.approx((last - first) / 4, rel=0.5)
     assert set(profile.summary(by="collective").set_index("name")["size_bytes"].dropna().items()) == {
         ("all-reduce", 4000)
     }
