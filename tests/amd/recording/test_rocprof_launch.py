@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpuprof
+from gpuprof_rocprof import relay
 
 TOOLS = ("rocprofv3", "rocprofv2", "rocprof")
 AWKWARD = ["two  words", "", '"q" it\'s', "$HOME ${x} `id` $(id)", "*", "a\nb", "\\", "--", "-o", "{scratch}", "é"]
@@ -63,6 +64,24 @@ def test_a_signal_reaches_the_program_and_its_death_is_reported(machine, tool):
         process.send_signal(signal.SIGTERM)
         assert process.wait(20) == 128 + signal.SIGTERM
     assert any("signal 15" in loss.message for loss in gpuprof.load("out.gpuprof").losses)
+
+
+def test_a_signal_reaches_a_program_that_started_sooner_than_its_relay_went_on(tmp_path):
+    held_up_relay = """if True:
+        import os, runpy, signal, subprocess, sys, time
+        class HeldUp(subprocess.Popen):
+            def __init__(self, *arguments, **options):
+                super().__init__(*arguments, **options)
+                while not os.path.exists("up"): time.sleep(0.01)
+                signal.raise_signal(signal.SIGTERM)
+        subprocess.Popen = HeldUp
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    program = ["sh", "-c", "trap 'exit 7' TERM; touch up; for _ in $(seq 200); do sleep 0.1; done"]
+    command = relay.relayed(tmp_path, relay.PROGRAM, program)
+    arguments = command[command.index(relay.__file__) :]
+    assert subprocess.run([sys.executable, "-c", held_up_relay, *arguments], cwd=tmp_path, timeout=60).returncode == 7
 
 
 def test_a_script_that_fails_before_the_program_is_heard(machine):
