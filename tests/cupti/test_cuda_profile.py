@@ -151,9 +151,6 @@ def test_run_follows_the_file(machine, cli):
         launch("before")
         driver.cuProfilerStart(); launch("inside", ns=1500); driver.cuProfilerStop()
         launch("after")
-        # The collector's thread describes the GPUs, before its first delivery.
-        import glob
-        while not glob.glob(os.environ["GPUPROF_SPOOL"] + "/*/cupti.kernels.*"): time.sleep(0.01)
     """
     machine.record(program, "--cuda-profile-config", "profile.conf")
     assert "line 5 ('branch')" in machine.done.stderr

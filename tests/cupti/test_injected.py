@@ -24,9 +24,6 @@ def test_every_field_of_a_launch_reaches_the_profile(machine):
         driver.cuMemcpyDtoH_v2(None, 0, 4096)
         driver.standin_graph_launch(3, False)
         print("hello")
-        # The collector's thread describes the GPUs, before its first delivery.
-        import glob
-        while not glob.glob(os.environ["GPUPROF_SPOOL"] + "/*/cupti.kernels.*"): time.sleep(0.01)
     """)
     first, clustered, *replayed = profile.kernels.to_dict("records")
     expected = {

@@ -26,6 +26,8 @@ CAPTURES = {
     "serialized": ("--collect stalls --sampling-mode serialized --kernel kernel1 --print-kernels", "pc_samples"),
     "counters": ("--collect counters --metrics dram__bytes_read.sum --kernel kernel.?1", "counters"),
 }
+# With few cores, a start or a stop is otherwise over before any other thread runs.
+SLOW_SWITCHES = {f"STANDIN_SLOW_{step}_MS": 1 for step in ("WATCH", "ENABLE", "LOAD", "FLUSH")}
 
 
 @both
@@ -51,7 +53,7 @@ def test_the_collector(sanitized, machine, how, capture):
     def under_gpuprof(command):
         return machine.gpuprof("run", "-q", "--force", "-o", machine.output, *options, "--", *command)
 
-    sanitized.run([program, library, how], under_gpuprof, LD_LIBRARY_PATH=sanitized.standins)
+    sanitized.run([program, library, how], under_gpuprof, LD_LIBRARY_PATH=sanitized.standins, **SLOW_SWITCHES)
     profile = gpuprof.load(machine.output)
     assert [table for table in ("kernels", *tables) if getattr(profile, table).empty] == [], profile.losses
 

@@ -135,7 +135,8 @@ Session::Session(const std::string& plan_path, Start how)
       gpus(spool),
       window(plan, spool, [this](bool on) {
         for (const auto& feature : features_) never_throw([&] { feature->set_tracing(on); });
-      }) {}
+      }),
+      clock_offset_ns_(clock_offset_ns()) {}
 
 void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on) {
   const bool is_watched = interest_in(domain, id)->fetch_or(kTimed) & kWatched;
@@ -180,7 +181,6 @@ void Session::subscribe() {
 }
 
 void Session::begin() {
-  clock_offset_ns_ = clock_offset_ns();
   spool.log(event("begin")
                 .number("time", now_ns())
                 .number("cupti_version", cupti_version())
@@ -253,7 +253,7 @@ void Session::end() {
 void CUPTIAPI Session::dispatch(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
   if (is_forked_child) return;
   if (const auto* interest = interest_in(domain, id)) {
-    const uint8_t wanted = interest->load(std::memory_order_relaxed);
+    const uint8_t wanted = interest->load(std::memory_order_acquire);
     if (wanted & kTimed) call_timer::on_call(domain, id, *static_cast<const CUpti_CallbackData*>(data));
     if (!(wanted & kWatched)) return;
   }
@@ -318,6 +318,9 @@ void Session::tick_until_stopped() {
     });
     lock.lock();
   }
+  lock.unlock();
+  // A short program can end before the tick that its first context asked for.
+  never_throw([this] { gpus.describe(); });
 }
 
 void Session::stop_ticking() {

@@ -77,7 +77,7 @@ class Session {
   std::condition_variable tick_;
   bool is_stopping_ = false, is_tick_due_ = false;
   std::set<std::string> cupti_messages_;
-  int64_t clock_offset_ns_ = 0;
+  int64_t clock_offset_ns_;
 };
 
 }  // namespace gpuprof

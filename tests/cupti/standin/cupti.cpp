@@ -89,7 +89,8 @@ struct Cupti : Tracer {
       size_t most_records;
       request(&fresh.data, &fresh.size, &most_records);
       if (!fresh.data) return void(++dropped);
-      if (client_clears && std::any_of(fresh.data, fresh.data + fresh.size, [](uint8_t byte) { return byte; })) abort();
+      // Each byte against the next: a loop of our own would be slow under the sanitizers.
+      if (client_clears && (*fresh.data || std::memcmp(fresh.data, fresh.data + 1, fresh.size - 1))) abort();
       open = buffers.insert(buffers.end(), fresh);
     }
     std::memset(open->data + open->used, 0xAB, kRecordBytes);
@@ -158,6 +159,7 @@ EXPORT CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) {
 
 EXPORT CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
                                        CUpti_CallbackId id) {
+  dawdle("STANDIN_SLOW_WATCH_MS");
   return toggle(cupti.watched, std::pair<int, uint32_t>(domain, id), on);
 }
 
@@ -196,6 +198,7 @@ EXPORT CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 EXPORT CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return toggle(cupti.kinds, kind, false); }
 
 EXPORT CUptiResult cuptiActivityFlushAll(uint32_t forced) {
+  dawdle("STANDIN_SLOW_FLUSH_MS");
   LOCKED;
   cupti.deliver([&](const Buffer& buffer) { return forced || buffer.done_ns <= now(); });
   return CUPTI_SUCCESS;

@@ -41,16 +41,19 @@ std::string figures(const CUpti_ActivityKernel9& k) {
 
 class KernelLines : public Feature {
  public:
-  explicit KernelLines(Session& session) : session_(session) {}
-
-  void start() override {
+  explicit KernelLines(Session& session) : session_(session) {
     for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
       const char* name = nullptr;
       if (CUPTI(cuptiGetCallbackName)(CUPTI_CB_DOMAIN_DRIVER_API, id, &name) != CUPTI_SUCCESS) continue;
       if (!name || !std::strstr(name, "Synchronize")) continue;
       waits_for_all_[id] = std::strstr(name, "cuCtx") != nullptr;
       is_wait_[id] = true;
-      session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
+  }
+
+  void start() override {
+    for (CUpti_CallbackId id = 1; id < kIdLimit; ++id) {
+      if (is_wait_[id]) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
     }
   }
 
