@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from gpuprof_rocprof import relay
 
 import gpuprof
-from gpuprof_rocprof import relay
 
 TOOLS = ("rocprofv3", "rocprofv2", "rocprof")
 AWKWARD = ["two  words", "", '"q" it\'s', "$HOME ${x} `id` $(id)", "*", "a\nb", "\\", "--", "-o", "{scratch}", "é"]
