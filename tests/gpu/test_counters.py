@@ -124,6 +124,21 @@ def test_a_rerun_keeps_counters_and_stalls_apart_and_replays_nothing(program, tm
     assert diagnosis(profile)[list(BUILT_TO_BE)].to_dict() == BUILT_TO_BE
 
 
+def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(gpu):
+    gpu.python(f"""
+        cuda.use(); cuda.launch(1)
+        cuda.start_threads(1, 0)
+        for _ in range(3):
+            with gpuprof.profile(metrics=["{INSTRUCTIONS}"]) as capture:
+                cuda.launch(5)
+            profile = capture.result
+            assert "counted other kernels" not in said(profile), said(profile)
+            own = profile.kernels.query("name == 'plain'")
+            assert len(own) == 5 and own["kernel_id"].isin(profile.counters["kernel_id"]).all(), said(profile)
+        cuda.join_threads()
+    """)
+
+
 def test_captures_inside_pytorch_filter_launches_and_survive_graph_capture(tmp_path):
     (tmp_path / "program.py").write_text(
         """

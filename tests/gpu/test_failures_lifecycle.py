@@ -77,6 +77,16 @@ def test_the_exit_status_survives_an_exit_with_records_on_their_way(gpu, ending)
     assert len(profile.kernels) == 200_000
 
 
+def test_a_program_that_exits_as_soon_as_it_has_a_context_has_its_gpu_described(gpu):
+    program = """
+        driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+        ctypes.CDLL(None).exit(7)
+    """
+    for _ in range(3):
+        assert gpu.record(program, status=7).devices["name"].str.contains("NVIDIA").any()
+
+
 def test_the_exit_status_survives_an_exit_inside_a_capture_or_its_conversion(gpu):
     work = "cuda.use(); capture = gpuprof.profile(output='out', force=True).start(); cuda.launch(50_000)\n"
     gpu.python(work + "sys.exit(7)", status=7)

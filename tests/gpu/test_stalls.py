@@ -162,6 +162,29 @@ def test_a_late_capture_has_earlier_code_and_can_be_read_cleared_and_paused(pyth
     execute(*python(program))
 
 
+def test_a_capture_starts_while_another_thread_launches(python):
+    program = """
+    import threading
+    module, done = load(CUBIN), threading.Event()
+    launch(module, "chase", 1), launch(module, "meet", 1)
+
+    def keep_launching():
+        call("cuCtxSetCurrent", context)
+        while not done.is_set():
+            launch(module, "meet", 1, blocks=1), synchronize()
+
+    (other := threading.Thread(target=keep_launching, daemon=True)).start()
+    for _ in range(5):
+        with gpuprof.profile("cupti", "stalls") as capture:
+            launch(module, "chase", 400)
+        print(capture.result.losses)
+        assert capture.result.kernels.query("name == 'chase'")["duration_ns"].count() == 1
+        assert "chase" in set(capture.result.pc_samples["function"])
+    done.set(), other.join()
+    """
+    execute(*python(program))
+
+
 def test_triton_kernels_have_their_python_lines(tmp_path):
     (tmp_path / "program.py").write_text(
         textwrap.dedent("""
