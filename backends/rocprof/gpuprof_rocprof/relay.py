@@ -43,11 +43,11 @@ def _run_tool(spool: Path, tool: list[str], program: list[str]) -> int:
         for stream in streams:
             os.set_inheritable(stream, True)
         (scratch / "job.json").write_text(json.dumps({"command": program, "streams": streams}))
-        # The program can be running, and be sent a signal, before Popen returns.
         early_signals: list[int] = []
-        _on_signals(early_signals.append)
         with (spool / LOG_FILE).open("wb") as log:
             command = [word.replace(SCRATCH, name) for word in tool]
+            # The program can be running before Popen returns. Any sooner, and a Ctrl-C would reach no process.
+            _on_signals(early_signals.append)
             script = subprocess.Popen(command, stdout=log, stderr=log, close_fds=False)
         _on_signals(lambda number: _forward(number, scratch, script))
         for number in early_signals:
