@@ -163,6 +163,16 @@ def follow(machine, options, states):
     return spans / 1e9
 
 
+@pytest.mark.parametrize("options", ["delay=1000", "delay=1000, every=2000, duration=1"])
+def test_before_the_first_window_a_launch_is_not_traced(machine, options):
+    machine.python(f"""
+        import ctypes
+        use()
+        with gpuprof.profile({options}):
+            assert ctypes.CDLL("libcupti.so.13").standin_tracing_cost() == 0
+    """)
+
+
 def test_between_windows_a_launch_is_not_traced(machine):
     spans = follow(machine, "every=0.8, duration=0.4, delay=0.5", [False, True, False, True, False])
     assert len(spans) >= 2 and np.allclose((spans[:, 1] - 0.5) % 0.8, 0.4)
