@@ -3,6 +3,7 @@
 import pytest
 
 READ, FLOPS = "dram__bytes_read.sum", "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
+LONGEST_WAIT_SECONDS = 10  # after which the collector gives up on a GPU that another thread holds
 
 
 def measured(profile, metric=READ):
@@ -145,6 +146,55 @@ def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(mac
         """,
         STANDIN_SLOW_LOAD_MS="100",
     )
+
+
+def test_launches_during_the_start_are_stated_and_no_filter_counts_them(machine):
+    machine.python(f"""
+        use(), launch_during_next_start("early", count=2)
+        with gpuprof.profile(metrics=["{READ}"], launches="0:1") as capture:
+            launch(ns=6), launch(ns=7)
+        assert capture.result.counters.query("name == '{READ}'")["value"].tolist() == [6]
+        assert "2 kernels while the capture was starting, too early for counters" in " ".join(capture.result.notes)
+        with gpuprof.profile(metrics=["{READ}"]) as capture:
+            launch()
+        assert "too early" not in " ".join(capture.result.notes)
+    """)
+
+
+# The first GPU's measured launch waits for the work before it, and has no batch yet.
+BUSY_FIRST_GPU = """
+    import threading
+    def measure_after(seconds):
+        use(), launch("filtered out", ns=1_000_000_000, count=seconds), launch("first")
+        time.sleep(0.1), launch("first")
+"""
+
+
+def test_a_second_gpu_does_not_wait_for_the_work_of_the_first(machine):
+    program = """
+    threading.Thread(target=measure_after, args=[100], daemon=True).start()
+    time.sleep(0.5), use(1)
+    since = time.monotonic()
+    launch("second")
+    print(time.monotonic() - since, flush=True), os._exit(0)
+    """
+    machine.record(BUSY_FIRST_GPU + program, "-q", "--metrics", READ, "--kernel", "first")
+    assert float(machine.done.stdout) < LONGEST_WAIT_SECONDS
+
+
+def test_a_gpu_opens_no_batch_if_a_second_came_while_it_waited(machine):
+    program = """
+    (first := threading.Thread(target=measure_after, args=[1])).start()
+    time.sleep(0.5)
+    with launching_beside("second", device=1) as launches:
+        first.join(), time.sleep(0.4)
+    print(len(launches))
+    """
+    options = "-q", "--metrics", READ, "--kernel", "first"
+    profile = machine.record(BUSY_FIRST_GPU + program, *options, STANDIN_SLOW_ENABLE_MS="30")
+    assert (profile.kernels["name"] == "second").sum() == int(machine.done.stdout)
+    assert [name for name, _ in measured(profile)] == ["first", "first"]
+    assert not profile.losses
 
 
 def test_a_second_gpu_loses_no_kernel_to_the_end_of_a_batch_on_the_first(machine):

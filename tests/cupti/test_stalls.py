@@ -152,6 +152,17 @@ assert capture.result.pc_samples["samples"].tolist() == [3]
     machine.python(IMPORTS + program, STANDIN_SLOW_ENABLE_MS="30")
 
 
+def test_launches_during_the_start_are_stated_and_no_filter_counts_them(machine):
+    program = """
+use(), launch_during_next_start("early", count=2)
+with gpuprof.profile("cupti", "stalls", sampling_mode="serialized", launches="0:1") as capture:
+    sampled_launch("mixed", [(0, "wait", 3)])
+assert capture.result.pc_samples["samples"].tolist() == [3]
+assert "2 kernels while the capture was starting, too early for stalls" in " ".join(capture.result.notes)
+"""
+    machine.python(IMPORTS + program, STANDIN_SLOW_WATCH_MS="30")
+
+
 @pytest.mark.parametrize(("options", "scope"), [(SERIALIZED, ""), (STALLS, " over its recent launches")])
 def test_each_printed_kernel_has_its_top_five_reasons(machine, options, scope):
     program = """

@@ -142,6 +142,7 @@ def test_a_late_capture_has_earlier_code_and_can_be_read_cleared_and_paused(pyth
     program = """
     def sampled(capture):
         assert not capture.result.losses, capture.result.losses
+        assert "too early" not in " ".join(capture.result.notes)
         assert capture.result.pc_samples["source_line"].notna().all()
         return set(capture.result.pc_samples["function"])
 

@@ -205,6 +205,7 @@ void Session::begin() {
   }
   for (const auto& feature : features_) feature->start();
   gpus.warm_up();
+  if (how == Start::kInProcess) spool.log(event("measuring").number("time", now_ns()));
   window.begin();
   spool.flush();
   ticker_ = quiet_thread("gpuprof-flush", [this] { tick_until_stopped(); });

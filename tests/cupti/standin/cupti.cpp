@@ -232,6 +232,11 @@ EXPORT CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_Callb
 }
 #endif
 
+EXPORT bool standin_traces_kernels() {
+  LOCKED;
+  return cupti.kinds.count(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
+}
+
 // What a launch still pays for: activity kinds, and its callback.
 EXPORT size_t standin_tracing_cost() {
   LOCKED;

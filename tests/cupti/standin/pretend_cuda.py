@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import os
 import threading
+import time
 
 driver = ctypes.CDLL("libcuda.so.1")
 
@@ -39,6 +41,22 @@ def launching_beside(name, device=0, **shape):
     yield launches
     must_end.set()
     thread.join()
+
+
+def launch_during_next_start(name, **shape):
+    """Another thread launches as soon as kernels are traced, and the capture's warm-up waits for that."""
+    os.environ["STANDIN_SLOW_LOAD_MS"] = "30000"
+    traces_kernels = ctypes.CDLL("libcupti.so.13").standin_traces_kernels
+    traces_kernels.restype = ctypes.c_bool
+
+    def work():
+        use()
+        while not traces_kernels():
+            time.sleep(0.001)
+        launch(name, **shape), synchronize()
+        os.environ["STANDIN_SLOW_LOAD_MS"] = "0"
+
+    threading.Thread(target=work, daemon=True).start()
 
 
 def synchronize():

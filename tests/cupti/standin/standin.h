@@ -39,7 +39,7 @@ inline long setting(const char* name, long otherwise) {
   return value ? std::atol(value) : otherwise;
 }
 
-// Widens a gap that another thread would otherwise hit only by chance.
+// Widens a gap that another thread would otherwise hit only by chance. That thread may end it, by setting 0.
 inline void dawdle(const char* milliseconds) {
-  if (const long delay = setting(milliseconds, 0)) usleep(1000 * delay);
+  for (long slept = 0; slept < setting(milliseconds, 0); ++slept) usleep(1000);
 }

@@ -10,6 +10,7 @@ from gpuprof.plugins import Batch, Item, Loss, Note
 from gpuprof.plugins.columns import lookup_text
 from gpuprof_cupti.counters import repairs
 from gpuprof_cupti.counters.catalogue import DURATION, unit_of
+from gpuprof_cupti.early import early_notes
 from gpuprof_cupti.refusals import refusal_losses
 from gpuprof_cupti.trace import Trace
 
@@ -30,6 +31,7 @@ def convert(trace: Trace) -> Iterator[Item]:
     repairs.drop_own_kernels(trace)
     repairs.restore_launch_calls(trace)
     yield from _misses(trace)
+    yield from early_notes(trace, "counters")
     values = trace.rows("cupti.counter_values")
     if not len(values):
         if not trace.log["counter_failure"]:

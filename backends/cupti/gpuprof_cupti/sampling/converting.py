@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpuprof.plugins import Batch, Item, Loss, Note, portable_reason
+from gpuprof_cupti.early import early_notes
 from gpuprof_cupti.refusals import refusal_losses
 from gpuprof_cupti.sampling.code import PLACE, Code
 from gpuprof_cupti.sampling.launches import Launches, epoch_times, launch_columns
@@ -23,6 +24,7 @@ def convert(trace: Trace) -> Iterator[Item]:
     settings, process = Settings.read(trace.spool.path), trace.process.process
     rows = trace.rows("cupti.samples")
     yield from _sampler_losses(trace, settings, len(rows) > 0)
+    yield from early_notes(trace, "stalls")
     if not len(rows):
         return
     launches = Launches(trace, settings)

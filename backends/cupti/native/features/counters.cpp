@@ -118,11 +118,7 @@ class Counters : public Feature {
       return for_each_gpu(true, [](GpuCounters& gpu) { gpu.collect(); });
     }
     GpuCounters& gpu = gpu_for(device);
-    // A batch changes how the whole process is traced, and at its end a second GPU's kernels would be lost.
-    if (gpu_count_ > 1 && may_have_batch_) {
-      for_each_gpu(true, [](GpuCounters& each) { each.collect(); });
-      may_have_batch_ = false;
-    }
+    if (gpu_count_ > 1 && log_.batches.shut()) for_each_gpu(true, [](GpuCounters& each) { each.collect(); });
     std::unique_lock lock(gpu.mutex);
     if (!is_active_) return;
     const bool is_wanted = call != Call::kGraphLaunch && !gpu.has_failed() && is_chosen(device, call, site);
@@ -202,7 +198,7 @@ class Counters : public Feature {
   std::map<CUdevice, GpuCounters*> gpus_;
   std::atomic<size_t> gpu_count_{0};
   std::atomic<int> captures_{0};
-  std::atomic<bool> is_active_{false}, may_have_batch_{true};
+  std::atomic<bool> is_active_{false};
 };
 
 const RegisterFeature registered([](Session& session) -> std::unique_ptr<Feature> {

@@ -81,7 +81,13 @@ bool GpuCounters::begin(CUcontext context, bool may_batch) {
       return false;
     }
     // Opening a batch fills the cache, so there the evictor comes second and is a range of the batch.
-    if (!is_open_ && profiler_->most_ranges() > 1) open();
+    if (!is_open_ && profiler_->most_ranges() > 1) {
+      if (!log_.batches.enter()) {
+        turn.reset();
+        return begin(context, false);
+      }
+      open();
+    }
     evict(context);
     if (!is_open_) open();
     return true;
@@ -132,7 +138,10 @@ void GpuCounters::trace_serially(bool on) {
   if (std::exchange(is_serial_, on) == on) return;
   const auto concurrent = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, serial = CUPTI_ACTIVITY_KIND_KERNEL;
   CUPTI(cuptiActivityDisable)(on ? concurrent : serial);
-  if (log_.session.window.is_tracing()) check(CUPTI(cuptiActivityEnable)(on ? serial : concurrent), "trace the GPU");
+  const CUptiResult result =
+      log_.session.window.is_tracing() ? CUPTI(cuptiActivityEnable)(on ? serial : concurrent) : CUPTI_SUCCESS;
+  if (!on) log_.batches.leave();
+  check(result, "trace the GPU");
 }
 
 void GpuCounters::release() {

@@ -18,6 +18,22 @@ namespace gpuprof {
 // Why a launch that was chosen has no values.
 enum class Miss : uint8_t { kCollective = 1, kDuringCapture = 2, kNoResult = 3 };
 
+// A batch changes how the whole process is traced, and at its end a second GPU's kernels would be lost.
+class BatchGate {
+ public:
+  bool enter() {
+    uint8_t idle = 0;
+    return state_.compare_exchange_strong(idle, kHasBatch);
+  }
+  void leave() { state_ &= ~kHasBatch; }
+  // For good. True if a batch is still inside.
+  bool shut() { return state_.fetch_or(kShut) & kHasBatch; }
+
+ private:
+  static constexpr uint8_t kHasBatch = 1, kShut = 2;
+  std::atomic<uint8_t> state_{0};
+};
+
 // What all GPUs share: the request, and where results go.
 class CounterLog {
  public:
@@ -32,6 +48,7 @@ class CounterLog {
   Session& session;
   const std::vector<std::string> metrics;
   const bool keeps_caches;
+  BatchGate batches;
 
  private:
   Stream &values_, &misses_;
