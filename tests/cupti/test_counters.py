@@ -154,44 +154,51 @@ def test_launches_during_the_start_are_stated_and_no_filter_counts_them(machine)
         with gpuprof.profile(metrics=["{READ}"], launches="0:1") as capture:
             launch(ns=6), launch(ns=7)
         assert capture.result.counters.query("name == '{READ}'")["value"].tolist() == [6]
-        assert "2 kernels while the capture was starting, too early for counters" in " ".join(capture.result.notes)
+        assert "2 kernels while recording was starting, too early for counters" in " ".join(capture.result.notes)
         with gpuprof.profile(metrics=["{READ}"]) as capture:
             launch()
+        assert "too early" not in " ".join(capture.result.notes)
+        launch_during_next_start("before the window")
+        with gpuprof.profile(metrics=["{READ}"], delay=1000) as capture:
+            pass
         assert "too early" not in " ".join(capture.result.notes)
     """)
 
 
-# The first GPU's measured launch waits for the work before it, and has no batch yet.
+# Another thread starts a long kernel, and then waits for it inside a measured launch.
 BUSY_FIRST_GPU = """
-    import threading
-    def measure_after(seconds):
-        use(), launch("filtered out", ns=1_000_000_000, count=seconds), launch("first")
-        time.sleep(0.1), launch("first")
+    def keep_first_gpu_busy(name, seconds):
+        def work():
+            use(), launch(name, seconds=seconds), is_busy.set()
+            launch("first"), time.sleep(0.1), launch("first")
+        is_busy = threading.Event()
+        (thread := threading.Thread(target=work, daemon=True)).start()
+        is_busy.wait(), time.sleep(0.2)
+        return thread
 """
+ONLY_FIRST = "-q", "--metrics", READ, "--kernel", "first"
 
 
-def test_a_second_gpu_does_not_wait_for_the_work_of_the_first(machine):
-    program = """
-    threading.Thread(target=measure_after, args=[100], daemon=True).start()
-    time.sleep(0.5), use(1)
+@pytest.mark.parametrize(("long_kernel", "most_waits"), [("filtered out", 0), ("first, and in a batch", 1)])
+def test_a_second_gpu_waits_only_for_an_open_batch_and_only_once(machine, long_kernel, most_waits):
+    program = f"""
+    keep_first_gpu_busy("{long_kernel}", 100), use(1)
     since = time.monotonic()
-    launch("second")
+    launch("second", count=3)
     print(time.monotonic() - since, flush=True), os._exit(0)
     """
-    machine.record(BUSY_FIRST_GPU + program, "-q", "--metrics", READ, "--kernel", "first")
-    assert float(machine.done.stdout) < LONGEST_WAIT_SECONDS
+    machine.record(BUSY_FIRST_GPU + program, *ONLY_FIRST)
+    assert float(machine.done.stdout) // LONGEST_WAIT_SECONDS <= most_waits
 
 
 def test_a_gpu_opens_no_batch_if_a_second_came_while_it_waited(machine):
     program = """
-    (first := threading.Thread(target=measure_after, args=[1])).start()
-    time.sleep(0.5)
+    first = keep_first_gpu_busy("filtered out", 1)
     with launching_beside("second", device=1) as launches:
         first.join(), time.sleep(0.4)
     print(len(launches))
     """
-    options = "-q", "--metrics", READ, "--kernel", "first"
-    profile = machine.record(BUSY_FIRST_GPU + program, *options, STANDIN_SLOW_ENABLE_MS="30")
+    profile = machine.record(BUSY_FIRST_GPU + program, *ONLY_FIRST, STANDIN_SLOW_ENABLE_MS="30")
     assert (profile.kernels["name"] == "second").sum() == int(machine.done.stdout)
     assert [name for name, _ in measured(profile)] == ["first", "first"]
     assert not profile.losses

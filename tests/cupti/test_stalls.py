@@ -158,7 +158,7 @@ use(), launch_during_next_start("early", count=2)
 with gpuprof.profile("cupti", "stalls", sampling_mode="serialized", launches="0:1") as capture:
     sampled_launch("mixed", [(0, "wait", 3)])
 assert capture.result.pc_samples["samples"].tolist() == [3]
-assert "2 kernels while the capture was starting, too early for stalls" in " ".join(capture.result.notes)
+assert "2 kernels while recording was starting, too early for stalls" in " ".join(capture.result.notes)
 """
     machine.python(IMPORTS + program, STANDIN_SLOW_WATCH_MS="30")
 

@@ -52,14 +52,6 @@ class Trace:
         segments = list(self.process.rows(stream))
         return np.concatenate(segments) if len(segments) > 1 else segments[0] if segments else np.empty(0)
 
-    def launch_times(self) -> pa.Array:
-        """When each kernel's call returned, or else when it began to run."""
-        kernels, calls = self.kernels, self.calls
-        if not calls:
-            return kernels["start_ns"]
-        call = pc.index_in(kernels["correlation_id"], calls["correlation_id"], skip_nulls=True)
-        return pc.coalesce(pc.add(calls["start_ns"], calls["duration_ns"]).take(call), kernels["start_ns"])
-
     def _is_own(self, calls: Rows) -> NDArray[np.bool_]:
         own = np.zeros(len(calls), bool)
         windows = defaultdict(list)

@@ -205,8 +205,9 @@ void Session::begin() {
   }
   for (const auto& feature : features_) feature->start();
   gpus.warm_up();
-  if (how == Start::kInProcess) spool.log(event("measuring").number("time", now_ns()));
+  const uint64_t ready_ns = now_ns();
   window.begin();
+  if (how == Start::kInProcess && window.is_wanted()) spool.log(event("measuring").number("time", ready_ns));
   spool.flush();
   ticker_ = quiet_thread("gpuprof-flush", [this] { tick_until_stopped(); });
 }

@@ -16,12 +16,13 @@ def use(device=0):
     driver.cuCtxSetCurrent(context)
 
 
-def launch(name="kernel", ns=1000, count=1, stream=0, block=(128, 1, 1), shared=0):
+def launch(name="kernel", ns=1000, count=1, stream=0, block=(128, 1, 1), shared=0, seconds=0):
     """The stand-in runs a kernel for as many nanoseconds as its grid has blocks."""
     function = ctypes.c_void_p()
     driver.cuModuleGetFunction(ctypes.byref(function), None, name if isinstance(name, bytes) else name.encode())
+    grid = (10**9, seconds, 1) if seconds else (ns, 1, 1)
     for _ in range(count):
-        assert driver.cuLaunchKernel(function, ns, 1, 1, *block, shared, ctypes.c_void_p(stream), None, None) == 0
+        assert driver.cuLaunchKernel(function, *grid, *block, shared, ctypes.c_void_p(stream), None, None) == 0
 
 
 @contextlib.contextmanager

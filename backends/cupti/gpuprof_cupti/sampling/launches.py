@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpuprof.plugins.columns import readable_name
@@ -85,8 +86,12 @@ def _are_in_window(correlations: pd.Series, trace: Trace) -> NDArray[np.bool_]:
 
 def launch_columns(trace: Trace) -> Columns:
     """Every launch, with `time_ns`, when its call returned: a backend that reads the samples itself needs both."""
-    kernels = trace.kernels
-    return {**{name: kernels[name] for name in _TRACED if name in kernels}, "time_ns": trace.launch_times()}
+    kernels, calls = trace.kernels, trace.calls
+    launched = kernels["start_ns"]
+    if calls:
+        call = pc.index_in(kernels["correlation_id"], calls["correlation_id"], skip_nulls=True)
+        launched = pc.coalesce(pc.add(calls["start_ns"], calls["duration_ns"]).take(call), launched)
+    return {**{name: kernels[name] for name in _TRACED if name in kernels}, "time_ns": launched}
 
 
 def epoch_times(trace: Trace) -> tuple[pd.Series, bool]:

@@ -118,7 +118,10 @@ class Counters : public Feature {
       return for_each_gpu(true, [](GpuCounters& gpu) { gpu.collect(); });
     }
     GpuCounters& gpu = gpu_for(device);
-    if (gpu_count_ > 1 && log_.batches.shut()) for_each_gpu(true, [](GpuCounters& each) { each.collect(); });
+    if (gpu_count_ > 1 && !has_awaited_batch_ && log_.batches.shut()) {
+      for_each_gpu(true, [](GpuCounters& each) { each.collect(); });
+      has_awaited_batch_ = true;  // if in vain, then not again: its kernel may be waiting for these launches
+    }
     std::unique_lock lock(gpu.mutex);
     if (!is_active_) return;
     const bool is_wanted = call != Call::kGraphLaunch && !gpu.has_failed() && is_chosen(device, call, site);
@@ -198,7 +201,7 @@ class Counters : public Feature {
   std::map<CUdevice, GpuCounters*> gpus_;
   std::atomic<size_t> gpu_count_{0};
   std::atomic<int> captures_{0};
-  std::atomic<bool> is_active_{false};
+  std::atomic<bool> is_active_{false}, has_awaited_batch_{false};
 };
 
 const RegisterFeature registered([](Session& session) -> std::unique_ptr<Feature> {
