@@ -1,5 +1,7 @@
 """Counters on the stand-in, whose value for the n-th metric is a kernel's number of blocks plus n."""
 
+import itertools
+
 import pytest
 
 READ, FLOPS = "dram__bytes_read.sum", "smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"
@@ -39,6 +41,22 @@ def test_each_value_meets_its_own_launch_whatever_the_threads_do(machine):
     assert set(profile.kernels["name"]) <= {f"thread{number}" for number in range(4)}
     assert not profile.losses
     assert "one at a time, starting with an empty L2 cache" in machine.done.stderr
+
+
+def test_threads_that_launch_without_a_pause_take_turns(machine):
+    profile = machine.record(
+        """
+        import threading
+        together = threading.Barrier(3)
+        def work(number):
+            use(), together.wait(), launch(f"thread{number}", ns=2_000_000, count=100)
+        threads = [threading.Thread(target=work, args=(number,)) for number in range(3)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        """,
+        *("--metrics", READ),
+    )
+    names = profile.kernels.sort_values("start_ns")["name"].tolist()
+    assert len(names) == 300 and sum(one != other for one, other in itertools.pairwise(names)) > 200
 
 
 def test_batches_keep_values_in_place_and_a_stray_kernel_voids_only_its_own(machine):

@@ -149,6 +149,19 @@ def test_a_writer_that_falls_behind_drops_and_counts(machine):
     assert len(profile.kernels) + len(profile.calls) + dropped == 200_001
 
 
+def test_a_flush_of_many_threads_buffers_is_not_taken_for_a_writer_that_is_behind(machine):
+    program = """
+        import threading
+        together = threading.Barrier(40)
+        threads = [threading.Thread(target=lambda: (use(), together.wait(), launch())) for _ in range(40)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        time.sleep(0.6), use(), launch()
+        os.environ["STANDIN_SLOW_READER_MS"] = "0"
+    """
+    profile = machine.record(program, STANDIN_SLOW_READER_MS="1000")
+    assert len(profile.kernels) == 41 and not profile.losses
+
+
 @pytest.mark.parametrize("limit", ["--spool-limit-mib", "file size"])
 def test_the_program_goes_on_when_the_spool_is_full(machine, limit):
     full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))\n"

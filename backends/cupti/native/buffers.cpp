@@ -9,7 +9,7 @@ namespace gpuprof {
 namespace {
 
 constexpr size_t kReadyAtStart = 4, kMostReady = 8;
-constexpr size_t kMostUnprocessed = 32;
+constexpr size_t kMostBehind = 32;
 // Each launching thread holds one, and touches only the pages that it fills.
 constexpr size_t kMostLent = 1024;
 
@@ -25,6 +25,7 @@ void Buffers::open() {
   is_open_ = true;
   // Buffers that another tool kept will never come back, and are not this capture's loss.
   lent_.clear();
+  most_lent_ = 0;
   while (ready_.size() < kReadyAtStart) {
     uint8_t* data = allocate(true);
     if (!data) break;
@@ -40,10 +41,12 @@ void Buffers::close() {
 
 uint8_t* Buffers::lend() {
   std::lock_guard lock(mutex_);
-  if (!is_open_ || unprocessed_ >= kMostUnprocessed || lent_.size() >= kMostLent) return nullptr;
+  // One flush brings back every thread's buffer, however little is in it, and that is no backlog yet.
+  if (!is_open_ || unprocessed_ >= most_lent_ + kMostBehind || lent_.size() >= kMostLent) return nullptr;
   uint8_t* data = ready_.empty() ? allocate(false) : ready_.back();
   if (!ready_.empty()) ready_.pop_back();
   if (data) lent_.insert(data);
+  most_lent_ = std::max(most_lent_, lent_.size());
   return data;
 }
 

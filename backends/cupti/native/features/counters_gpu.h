@@ -6,11 +6,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "counters_cache.h"
 #include "counters_profiler.h"
+#include "fair_mutex.h"
 #include "session.h"
 
 namespace gpuprof {
@@ -72,7 +72,7 @@ class GpuCounters {
   bool is_open() const { return is_open_; }
   bool has_failed() const { return has_failed_; }
 
-  std::timed_mutex mutex;
+  FairMutex mutex;
 
  private:
   void open();
