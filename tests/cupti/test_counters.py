@@ -166,6 +166,23 @@ def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(mac
     )
 
 
+def test_launches_that_wait_their_turn_at_the_stop_spoil_no_batch(machine):
+    machine.python(
+        f"""
+        use()
+        with contextlib.ExitStack() as others:
+            for _ in range(4):
+                others.enter_context(launching_beside("other", ns=200_000))
+            for _ in range(40):
+                with gpuprof.profile(metrics=["{READ}"]) as capture:
+                    launch()
+                assert len(capture.result.counters)
+                assert not [loss for loss in capture.result.losses if "counted other kernels" in loss.message]
+        """,
+        STANDIN_SLOW_FLUSH_MS="20",
+    )
+
+
 def test_launches_during_the_start_are_stated_and_no_filter_counts_them(machine):
     machine.python(f"""
         use(), launch_during_next_start("early", count=2)

@@ -152,6 +152,18 @@ assert capture.result.pc_samples["samples"].tolist() == [3]
     machine.python(IMPORTS + program, STANDIN_SLOW_ENABLE_MS="30")
 
 
+def test_another_threads_filtered_launches_do_not_stop_the_sampler_under_a_chosen_one(machine):
+    program = """
+use()
+options = {"sampling_mode": "serialized", "kernel": "mixed"}
+with launching_beside("other"), gpuprof.profile("cupti", "stalls", **options) as capture:
+    for _ in range(20):
+        sampled_launch("mixed", [(0, "wait", 3)])
+assert capture.result.pc_samples["samples"].tolist() == [3] * 20
+"""
+    machine.python(IMPORTS + program, STANDIN_SLOW_LAUNCH_MS="5")
+
+
 def test_launches_during_the_start_are_stated_and_no_filter_counts_them(machine):
     program = """
 use(), launch_during_next_start("early", count=2)

@@ -124,15 +124,17 @@ def test_a_rerun_keeps_counters_and_stalls_apart_and_replays_nothing(program, tm
     assert diagnosis(profile)[list(BUILT_TO_BE)].to_dict() == BUILT_TO_BE
 
 
-def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(gpu):
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_capture_beside_threads_that_never_pause_gets_its_turns_and_spoils_no_batch(gpu, threads):
     gpu.python(f"""
         cuda.use(); cuda.launch(1)
-        cuda.start_threads(1, 0)
+        cuda.start_threads({threads}, 0)
         for _ in range(3):
             with gpuprof.profile(metrics=["{INSTRUCTIONS}"]) as capture:
                 cuda.launch(5)
             profile = capture.result
             assert "counted other kernels" not in said(profile), said(profile)
+            assert len(profile.counters) < 1000
             own = profile.kernels.query("name == 'plain'")
             assert len(own) == 5 and own["kernel_id"].isin(profile.counters["kernel_id"]).all(), said(profile)
         cuda.join_threads()

@@ -163,6 +163,21 @@ def test_a_late_capture_has_earlier_code_and_can_be_read_cleared_and_paused(pyth
     execute(*python(program))
 
 
+@pytest.mark.parametrize("kernel", [None, "overlapping"])
+def test_a_serialized_capture_beside_threads_that_never_pause_samples_each_of_its_launches(gpu, kernel):
+    gpu.python(f"""
+        cuda.use(); cuda.launch_overlapping(1)
+        cuda.start_threads(4, 0)
+        for _ in range(2):
+            with gpuprof.profile(collect="stalls", sampling_mode="serialized", kernel={kernel!r}) as capture:
+                cuda.launch_overlapping(10)
+            profile = capture.result
+            own = profile.kernels.query("name == 'overlapping'")
+            assert len(own) == 10 and own["kernel_id"].isin(profile.pc_samples["kernel_id"]).all(), said(profile)
+        cuda.join_threads()
+    """)
+
+
 def test_a_capture_starts_while_another_thread_launches(python):
     program = """
     import threading

@@ -1,5 +1,6 @@
 // Serves threads in the order in which they asked. With std::mutex, one that unlocks and at once locks again wins
 // against all that are still waking up, so a thread that launches without a pause would keep the others out.
+// Every wait has a limit: the holder may be inside a launch, and a capture that stops never learns of its end.
 #pragma once
 
 #include <chrono>
@@ -11,12 +12,6 @@ namespace gpuprof {
 
 class FairMutex {
  public:
-  void lock() {
-    std::unique_lock guard(mutex_);
-    const auto place = line_.emplace(line_.end());
-    place->wait(guard, [&] { return place == line_.begin(); });
-  }
-
   bool try_lock_for(std::chrono::seconds longest) {
     std::unique_lock guard(mutex_);
     const auto place = line_.emplace(line_.end());

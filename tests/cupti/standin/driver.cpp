@@ -199,6 +199,8 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, un
   auto record = kernel(reinterpret_cast<const char*>(function));
   const cuLaunchKernel_params parameters{function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra};
   Call call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &parameters, record.name);
+  static const long slow_ms = setting("STANDIN_SLOW_LAUNCH_MS", 0);
+  if (slow_ms) usleep(1000 * slow_ms);
   record.gridX = gx, record.gridY = gy, record.gridZ = gz, record.blockX = bx, record.blockY = by, record.blockZ = bz;
   record.dynamicSharedMemory = shared;
   record.streamId = reinterpret_cast<uintptr_t>(stream);

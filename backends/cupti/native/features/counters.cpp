@@ -122,8 +122,10 @@ class Counters : public Feature {
       for_each_gpu(true, [](GpuCounters& each) { each.collect(); });
       has_awaited_batch_ = true;  // if in vain, then not again: its kernel may be waiting for these launches
     }
-    std::unique_lock lock(gpu.mutex);
-    if (!is_active_) return;
+    std::unique_lock lock(gpu.mutex, kLongestWait);
+    while (!lock && is_active_) lock.try_lock_for(kLongestWait);
+    if (!lock) return;
+    if (!is_active_) return gpu.collect();  // the stop may be later in line, and this kernel would spoil the batch
     const bool is_wanted = call != Call::kGraphLaunch && !gpu.has_failed() && is_chosen(device, call, site);
     if (!is_wanted) gpu.collect();
     const bool is_measuring = is_wanted && gpu.begin(site.context, !patches_kernels_ && gpu_count_ == 1);

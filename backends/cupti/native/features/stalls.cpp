@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "counters_selection.h"
+#include "fair_mutex.h"
 #include "launch_calls.h"
 #include "monitors.h"
 #include "session.h"
@@ -29,6 +30,9 @@ thread_local std::optional<MonitorTurn> turn;
 
 // One context's sampler. After a failure there is none, and it is not tried again.
 struct Slot {
+  // Serialized launches hold this from entry to exit. Otherwise another thread's filtered launch would stop the sampler
+  // under one, and CUPTI would let the busiest thread go first for ever.
+  FairMutex launches;
   std::mutex mutex;
   std::unique_ptr<Sampler> sampler;
   bool has_failed = false;
@@ -44,6 +48,13 @@ struct Slot {
     held_device = kNoDevice;
   }
 };
+
+// The slot whose `launches` this thread holds, and for which call.
+struct HeldSlot {
+  std::shared_ptr<Slot> slot;
+  uint32_t correlation = 0;
+};
+thread_local HeldSlot held;
 
 class Stalls : public Feature {
  public:
@@ -75,8 +86,7 @@ class Stalls : public Feature {
 
   void drain(bool settled) override {
     if (settled && !captures_) {
-      session_.gpus.for_each_context(
-          [this](CUcontext context) { use(context, [this](Slot& slot) { end_epoch(slot); }); });
+      session_.gpus.for_each_context([this](CUcontext context) { between_launches(context, &Stalls::end_epoch); });
     } else if (!settings_.is_serialized && now_ns(CLOCK_MONOTONIC) - last_read_ns_ > kReadIntervalNs) {
       last_read_ns_ = now_ns(CLOCK_MONOTONIC);
       for (const CUcontext context : contexts()) use(context, read, Wait::kNo);
@@ -89,7 +99,7 @@ class Stalls : public Feature {
 
   void stop() override {
     is_stopped_ = true;
-    for (const CUcontext context : contexts()) use(context, [this](Slot& slot) { close(slot); });
+    for (const CUcontext context : contexts()) between_launches(context, &Stalls::close);
   }
 
  private:
@@ -129,11 +139,30 @@ class Stalls : public Feature {
     } else if (call == Call::kEndCapture) {
       if (!is_entry && captures_ > 0) --captures_;
     } else if (is_entry && !captures_) {  // switching waits for the GPU, which would ruin a graph being captured
+      if (settings_.is_serialized && !held.slot) wait_in_line(site);
       before_launch(site);
     } else if (!is_entry) {
       if (settings_.is_serialized) use(site.context, read);
       turn.reset();
+      if (held.slot && held.correlation == site.correlationId) std::exchange(held.slot, nullptr)->launches.unlock();
     }
+  }
+
+  void wait_in_line(const CUpti_CallbackData& launch) {
+    const auto slot = slot_of(launch.context);
+    std::unique_lock lock(slot->launches, kLongestWait);
+    while (!lock && !is_stopped_) lock.try_lock_for(kLongestWait);
+    // Once the stop has had its turn, this launch's exit may never be called back.
+    if (!lock || (is_stopped_ && slot->held_device == kNoDevice)) return;
+    held = {slot, launch.correlationId};
+    lock.release();
+  }
+
+  void between_launches(CUcontext context, void (Stalls::*action)(Slot&)) {
+    const auto known = slot_of(context);
+    std::unique_lock lock(known->launches, std::defer_lock);
+    if (known != held.slot) lock.try_lock_for(kLongestWait);
+    use(context, [&](Slot& slot) { (this->*action)(slot); });
   }
 
   void before_launch(const CUpti_CallbackData& launch) {
