@@ -152,6 +152,21 @@ assert capture.result.pc_samples["samples"].tolist() == [3]
     machine.python(IMPORTS + program, STANDIN_SLOW_ENABLE_MS="30")
 
 
+@pytest.mark.parametrize("mode", ["continuous", "serialized"])
+def test_the_sampler_is_never_stopped_under_another_threads_launch(machine, mode):
+    program = f"""
+use()
+with launching_beside("a"), launching_beside("b"):
+    with gpuprof.profile("cupti", "stalls", sampling_mode="{mode}") as capture:
+        for _ in range(5):
+            gpuprof.pause(), launch(), gpuprof.resume(), launch()
+        capture.drain()
+        sampled_launch("mixed", [(0, "wait", 3)])
+assert (capture.result.kernels["name"] == "mixed").sum() == 1
+"""
+    machine.python(IMPORTS + program, STANDIN_SLOW_LAUNCH_MS="5")
+
+
 def test_another_threads_filtered_launches_do_not_stop_the_sampler_under_a_chosen_one(machine):
     program = """
 use()

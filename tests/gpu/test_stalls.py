@@ -178,6 +178,24 @@ def test_a_serialized_capture_beside_threads_that_never_pause_samples_each_of_it
     """)
 
 
+@pytest.mark.parametrize("chore", ["launch", "replay", "fill", "copy", "upload", "allocate", "load", "wait"])
+def test_the_sampler_starts_and_stops_beside_threads_that_never_leave_the_driver(gpu, chore):
+    gpu.python(f"""
+        import faulthandler
+        faulthandler.dump_traceback_later(20, exit=True)
+        cuda.use(); cuda.launch_overlapping(1)
+        cuda.start_chores(3, b"{chore}")
+        time.sleep(0.2)
+        with gpuprof.profile(collect="stalls") as capture:
+            for _ in range(10):
+                gpuprof.pause(); cuda.launch(1); gpuprof.resume(); cuda.launch(1)
+            cuda.launch_overlapping(10)
+            time.sleep(1.5)  # samples are read once a second
+        cuda.join_threads()
+        assert "overlapping" in set(capture.result.pc_samples["function"]), said(capture.result)
+    """)
+
+
 def test_a_capture_starts_while_another_thread_launches(python):
     program = """
     import threading

@@ -1,6 +1,6 @@
 // Serves threads in the order in which they asked. With std::mutex, one that unlocks and at once locks again wins
 // against all that are still waking up, so a thread that launches without a pause would keep the others out.
-// Every wait has a limit: the holder may be inside a launch, and a capture that stops never learns of its end.
+// Every wait has a limit: a holder may be inside a launch, and a capture that stops never learns of its end.
 #pragma once
 
 #include <chrono>
@@ -12,26 +12,39 @@ namespace gpuprof {
 
 class FairMutex {
  public:
-  bool try_lock_for(std::chrono::seconds longest) {
+  bool try_lock() { return enter(kAlone, {}); }
+  bool try_lock_for(std::chrono::seconds longest) { return enter(kAlone, longest); }
+  bool try_lock_shared_for(std::chrono::seconds longest) { return enter(kShared, longest); }
+  void unlock() { leave(kAlone); }
+  void unlock_shared() { leave(kShared); }
+
+ private:
+  // How much of the room a holder takes.
+  static constexpr int kAlone = 1 << 24, kShared = 1;
+
+  bool enter(int share, std::chrono::seconds longest) {
     std::unique_lock guard(mutex_);
     const auto place = line_.emplace(line_.end());
-    if (place->wait_for(guard, longest, [&] { return place == line_.begin(); })) return true;
+    const bool is_in = place->wait_for(guard, longest, [&] { return place == line_.begin() && share <= room_; });
+    if (is_in) room_ -= share;
     line_.erase(place);
-    return false;
+    wake_first();
+    return is_in;
   }
 
-  bool try_lock() { return try_lock_for({}); }
-
-  void unlock() {
+  void leave(int share) {
     const std::lock_guard guard(mutex_);
-    line_.pop_front();
+    room_ += share;
+    wake_first();
+  }
+
+  void wake_first() {
     if (!line_.empty()) line_.front().notify_one();
   }
 
- private:
   std::mutex mutex_;
-  // The first is the holder's.
   std::list<std::condition_variable> line_;
+  int room_ = kAlone;
 };
 
 }  // namespace gpuprof

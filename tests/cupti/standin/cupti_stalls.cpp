@@ -151,7 +151,8 @@ EXPORT CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams*) {
   return sampler.is_started = true, CUPTI_SUCCESS;
 }
 
-EXPORT CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams*) {
+EXPORT CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams* asked) {
+  if (standin_is_launching(asked->ctx)) abort();  // the real one deadlocks
   NEEDS_ENABLED;
   if (!sampler.is_started) return CUPTI_ERROR_INVALID_OPERATION;
   for (; !sampler.held.empty(); sampler.held.pop_front()) sampler.ready.push_back(sampler.held.front());

@@ -16,6 +16,7 @@ struct CUctx_st {
   int device;
   bool active = false;
   uint64_t busy_until = 0;
+  std::atomic<int> launching{0};
 };
 
 namespace {
@@ -192,6 +193,8 @@ EXPORT CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* 
   return CUDA_SUCCESS;
 }
 
+EXPORT bool standin_is_launching(CUcontext context) { return context->launching; }
+
 // A kernel takes as many nanoseconds as it has blocks.
 EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                                unsigned bz, unsigned shared, CUstream stream, void** arguments, void** extra) {
@@ -200,7 +203,9 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, un
   const cuLaunchKernel_params parameters{function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra};
   Call call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &parameters, record.name);
   static const long slow_ms = setting("STANDIN_SLOW_LAUNCH_MS", 0);
+  ++stack[depth]->launching;
   if (slow_ms) usleep(1000 * slow_ms);
+  --stack[depth]->launching;
   record.gridX = gx, record.gridY = gy, record.gridZ = gz, record.blockX = bx, record.blockY = by, record.blockZ = bz;
   record.dynamicSharedMemory = shared;
   record.streamId = reinterpret_cast<uintptr_t>(stream);

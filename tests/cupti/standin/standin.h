@@ -24,6 +24,7 @@ EXPORT uint32_t standin_next_correlation();
 // Of this thread's last call. Ids are not consecutive, since the collector's threads take some.
 EXPORT uint32_t standin_finished_correlation();
 EXPORT uint32_t standin_reserve_correlation();
+EXPORT bool standin_is_launching(CUcontext context);
 
 // Null in the old release, which has no sampler.
 __attribute__((weak)) bool has_sampler();

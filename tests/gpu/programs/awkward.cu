@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -93,6 +94,14 @@ CUfunction function_of(void (*kernel)()) {
   return function;
 }
 
+void load_and_unload() {
+  CUmodule module;
+  CUfunction function;
+  CHECK(DRIVER(cuModuleLoadData)(&module, ".version 7.0\n.target sm_70\n.address_size 64\n.entry empty() { ret; }"));
+  CHECK(DRIVER(cuModuleGetFunction)(&function, module, "empty"));
+  CHECK(DRIVER(cuModuleUnload)(module));
+}
+
 }  // namespace
 
 extern "C" {
@@ -167,6 +176,36 @@ void start_threads(int count, int each) {
         if (!each && i % 64 == 0) cudaStreamSynchronize(cudaStreamPerThread);
       }
       cudaStreamSynchronize(cudaStreamPerThread);
+    });
+  }
+}
+
+// Until `join_threads`, each keeps doing one kind of thing that takes the driver's lock.
+void start_chores(int count, const char* kind) {
+  is_over = false;
+  for (int number = 0; number < count; ++number) {
+    threads.emplace_back([chore = std::string(kind)] {
+      const cudaStream_t own = cudaStreamPerThread;
+      const size_t half = 1 << 19;
+      char *memory, host[4096] = {};
+      cudaGraph_t graph;
+      cudaGraphExec_t replayed;
+      CHECK(cudaMalloc(&memory, 2 * half));
+      CHECK(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
+      threaded<<<1, 1, 0, own>>>();
+      CHECK(cudaStreamEndCapture(own, &graph));
+      CHECK(cudaGraphInstantiate(&replayed, graph));
+      for (int i = 0; !is_over; ++i) {
+        if (chore == "launch") threaded<<<1, 1, 0, own>>>();
+        if (chore == "replay") CHECK(cudaGraphLaunch(replayed, own));
+        if (chore == "fill") CHECK(cudaMemsetAsync(memory + i % 2, 1, half, own));
+        if (chore == "copy") CHECK(cudaMemcpyAsync(memory + i % 2, memory + half, half / 2, cudaMemcpyDefault, own));
+        if (chore == "upload") CHECK(cudaMemcpy(memory, host, sizeof host, cudaMemcpyDefault));
+        if (chore == "allocate") CHECK(cudaFree(memory) || cudaMalloc(&memory, 2 * half));
+        if (chore == "load") load_and_unload();
+        if (chore == "wait") synchronize();
+        if (i % 64 == 0) CHECK(cudaStreamSynchronize(own));
+      }
     });
   }
 }

@@ -7,12 +7,12 @@
 #include <utility>
 
 #include "counters_selection.h"
-#include "fair_mutex.h"
 #include "launch_calls.h"
 #include "monitors.h"
 #include "session.h"
 #include "stalls_cubins.h"
 #include "stalls_rows.h"
+#include "stalls_slot.h"
 #include "system.h"
 
 namespace gpuprof {
@@ -20,7 +20,6 @@ namespace {
 
 // CUPTI sums samples by instruction until they are read, so reading seldom keeps the spool small.
 constexpr uint64_t kReadIntervalNs = 1'000'000'000;
-constexpr CUdevice kNoDevice = -1;
 
 // CUPTI's sampling calls use the driver, whose callbacks must not come back in here.
 thread_local bool is_inside = false;
@@ -28,33 +27,7 @@ thread_local bool is_inside = false;
 // From the question until the launch has returned, since that is when a serialized sampler takes the monitors.
 thread_local std::optional<MonitorTurn> turn;
 
-// One context's sampler. After a failure there is none, and it is not tried again.
-struct Slot {
-  // Serialized launches hold this from entry to exit. Otherwise another thread's filtered launch would stop the sampler
-  // under one, and CUPTI would let the busiest thread go first for ever.
-  FairMutex launches;
-  std::mutex mutex;
-  std::unique_ptr<Sampler> sampler;
-  bool has_failed = false;
-  uint32_t epoch = 0;
-  uint64_t first_launch_ns = 0;
-  std::atomic<uint64_t> last_launch_ns{0};
-  std::atomic<bool> is_in_epoch{false};
-  std::atomic<bool> has_unloaded{false};
-  std::atomic<CUdevice> held_device{kNoDevice};
-
-  void let_go() {
-    sampler.reset();
-    held_device = kNoDevice;
-  }
-};
-
-// The slot whose `launches` this thread holds, and for which call.
-struct HeldSlot {
-  std::shared_ptr<Slot> slot;
-  uint32_t correlation = 0;
-};
-thread_local HeldSlot held;
+thread_local std::optional<LaunchHold> held;
 
 class Stalls : public Feature {
  public:
@@ -100,6 +73,7 @@ class Stalls : public Feature {
   void stop() override {
     is_stopped_ = true;
     for (const CUcontext context : contexts()) between_launches(context, &Stalls::close);
+    has_closed_ = true;
   }
 
  private:
@@ -138,52 +112,39 @@ class Stalls : public Feature {
       if (!is_entry && *static_cast<const CUresult*>(site.functionReturnValue) != CUDA_SUCCESS) --captures_;
     } else if (call == Call::kEndCapture) {
       if (!is_entry && captures_ > 0) --captures_;
-    } else if (is_entry && !captures_) {  // switching waits for the GPU, which would ruin a graph being captured
-      if (settings_.is_serialized && !held.slot) wait_in_line(site);
-      before_launch(site);
-    } else if (!is_entry) {
+    } else if (is_entry) {
+      if (!held) before_launch(site);
+    } else {
       if (settings_.is_serialized) use(site.context, read);
       turn.reset();
-      if (held.slot && held.correlation == site.correlationId) std::exchange(held.slot, nullptr)->launches.unlock();
+      if (held && held->correlation == site.correlationId) held.reset();
     }
   }
 
-  void wait_in_line(const CUpti_CallbackData& launch) {
-    const auto slot = slot_of(launch.context);
-    std::unique_lock lock(slot->launches, kLongestWait);
-    while (!lock && !is_stopped_) lock.try_lock_for(kLongestWait);
-    // Once the stop has had its turn, this launch's exit may never be called back.
-    if (!lock || (is_stopped_ && slot->held_device == kNoDevice)) return;
-    held = {slot, launch.correlationId};
-    lock.release();
+  void before_launch(const CUpti_CallbackData& launch) {
+    const auto known = slot_of(launch.context);
+    const auto hold = [&](bool is_alone) { held.emplace(known, launch.correlationId, is_alone, has_closed_); };
+    if (captures_) {  // switching waits for the GPU, which would ruin a graph being captured
+      hold(false);
+    } else {
+      const bool is_wanted = needs_samples(launch);
+      const uint64_t now = now_ns();
+      // CUPTI would serialize them too, but lets the busiest thread go first for ever.
+      hold(settings_.is_serialized);
+      if (known->is_in_epoch != is_wanted) {
+        if (!settings_.is_serialized) hold(true);
+        use(launch.context, [&](Slot& slot) { is_wanted ? begin_epoch(slot, launch.context, now) : end_epoch(slot); });
+      }
+      known->last_launch_ns = now;
+    }
+    if (has_closed_) held.reset();  // this launch's exit may never be called back
   }
 
   void between_launches(CUcontext context, void (Stalls::*action)(Slot&)) {
     const auto known = slot_of(context);
     std::unique_lock lock(known->launches, std::defer_lock);
-    if (known != held.slot) lock.try_lock_for(kLongestWait);
+    if (!held || held->slot != known) lock.try_lock_for(kLongestWait);
     use(context, [&](Slot& slot) { (this->*action)(slot); });
-  }
-
-  void before_launch(const CUpti_CallbackData& launch) {
-    const bool is_wanted = needs_samples(launch);
-    const uint64_t now = now_ns();
-    const auto known = slot_of(launch.context);
-    if (known->is_in_epoch != is_wanted) {
-      use(launch.context, [&](Slot& slot) {
-        if (!is_wanted) return end_epoch(slot);
-        if (slot.is_in_epoch) return;
-        if (slot.held_device == kNoDevice && !slot.has_failed && !is_stopped_ && is_current_device_chosen()) {
-          claim_monitors(slot, launch.context);
-          open(slot, launch.context);
-        }
-        if (slot.sampler) slot.sampler->resume();
-        slot.epoch = ++last_epoch_;
-        slot.first_launch_ns = now;
-        slot.is_in_epoch = true;
-      });
-    }
-    known->last_launch_ns = now;
   }
 
   // The converter applies the filters exactly. This only spares the other launches from being serialized, which it
@@ -241,6 +202,18 @@ class Stalls : public Feature {
 
   static void read(Slot& slot) {
     if (slot.sampler) slot.sampler->read();
+  }
+
+  void begin_epoch(Slot& slot, CUcontext context, uint64_t first_launch_ns) {
+    if (slot.is_in_epoch) return;
+    if (slot.held_device == kNoDevice && !slot.has_failed && !is_stopped_ && is_current_device_chosen()) {
+      claim_monitors(slot, context);
+      open(slot, context);
+    }
+    if (slot.sampler) slot.sampler->resume();
+    slot.epoch = ++last_epoch_;
+    slot.first_launch_ns = first_launch_ns;
+    slot.is_in_epoch = true;
   }
 
   void end_epoch(Slot& slot) {
@@ -301,7 +274,7 @@ class Stalls : public Feature {
   std::mutex slots_mutex_;
   std::map<CUcontext, std::shared_ptr<Slot>> slots_;
   std::atomic<bool> is_stopped_{false}, has_graphs_{false}, has_unloaded_{false}, has_warned_{false};
-  std::atomic<bool> was_window_on_{true}, has_had_context_{false};
+  std::atomic<bool> has_closed_{false}, was_window_on_{true}, has_had_context_{false};
   std::atomic<int> captures_{0};
   std::atomic<uint32_t> last_epoch_{0};
   uint64_t last_read_ns_ = now_ns(CLOCK_MONOTONIC);
