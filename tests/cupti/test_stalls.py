@@ -153,10 +153,16 @@ assert capture.result.pc_samples["samples"].tolist() == [3]
 
 
 @pytest.mark.parametrize("mode", ["continuous", "serialized"])
-def test_the_sampler_is_never_stopped_under_another_threads_launch(machine, mode):
+def test_the_sampler_is_never_switched_under_another_threads_launch_or_fill(machine, mode):
     program = f"""
-use()
-with launching_beside("a"), launching_beside("b"):
+import threading
+def keep_filling():
+    use()
+    while driver.cuMemsetD32_v2(0, 0, 1) == 0:
+        has_filled.set()
+has_filled = threading.Event()
+use(), threading.Thread(target=keep_filling, daemon=True).start(), has_filled.wait()
+with launching_beside("other"):
     with gpuprof.profile("cupti", "stalls", sampling_mode="{mode}") as capture:
         for _ in range(5):
             gpuprof.pause(), launch(), gpuprof.resume(), launch()
@@ -187,7 +193,7 @@ with gpuprof.profile("cupti", "stalls", sampling_mode="serialized", launches="0:
 assert capture.result.pc_samples["samples"].tolist() == [3]
 assert "2 kernels while recording was starting, too early for stalls" in " ".join(capture.result.notes)
 """
-    machine.python(IMPORTS + program, STANDIN_SLOW_WATCH_MS="30")
+    machine.python(IMPORTS + program, STANDIN_SLOW_WATCH_MS="3")
 
 
 @pytest.mark.parametrize(("options", "scope"), [(SERIALIZED, ""), (STALLS, " over its recent launches")])

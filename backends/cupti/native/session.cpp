@@ -144,8 +144,12 @@ void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool o
 }
 
 void Session::watch(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  check(try_to_watch(domain, id), "watch the driver");
+}
+
+CUptiResult Session::try_to_watch(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   if (auto* interest = interest_in(domain, id)) *interest |= kWatched;
-  check(CUPTI(cuptiEnableCallback)(1, subscriber_, domain, id), "watch the driver");
+  return CUPTI(cuptiEnableCallback)(1, subscriber_, domain, id);
 }
 
 void Session::catch_up(bool settled) {

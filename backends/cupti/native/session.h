@@ -40,6 +40,7 @@ class Session {
 
   // Has Feature::on_callback called for this.
   void watch(CUpti_CallbackDomain domain, CUpti_CallbackId id);
+  CUptiResult try_to_watch(CUpti_CallbackDomain domain, CUpti_CallbackId id);
   // Has call_timer::on_call called for this driver or runtime call, which costs far less; or no longer.
   void time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on);
   // Passes all finished records through the features, and waits for that. It does not wait for the GPU.

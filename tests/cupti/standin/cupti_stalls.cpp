@@ -145,14 +145,15 @@ EXPORT CUptiResult cuptiPCSamplingSetConfigurationAttribute(CUpti_PCSamplingConf
   return CUPTI_SUCCESS;
 }
 
-EXPORT CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams*) {
+EXPORT CUptiResult cuptiPCSamplingStart(CUpti_PCSamplingStartParams* asked) {
+  if (standin_is_launching(asked->ctx)) abort();  // the real one deadlocks
   NEEDS_ENABLED;
   if (sampler.is_started) return CUPTI_ERROR_INVALID_OPERATION;
   return sampler.is_started = true, CUPTI_SUCCESS;
 }
 
 EXPORT CUptiResult cuptiPCSamplingStop(CUpti_PCSamplingStopParams* asked) {
-  if (standin_is_launching(asked->ctx)) abort();  // the real one deadlocks
+  if (standin_is_launching(asked->ctx)) abort();
   NEEDS_ENABLED;
   if (!sampler.is_started) return CUPTI_ERROR_INVALID_OPERATION;
   for (; !sampler.held.empty(); sampler.held.pop_front()) sampler.ready.push_back(sampler.held.front());

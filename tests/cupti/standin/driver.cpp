@@ -35,6 +35,13 @@ CUctx_st contexts[kDevices] = {{0}, {1}};
 thread_local CUcontext stack[8];
 thread_local int depth;
 
+void take_time_to_launch() {
+  static const long slow_ms = setting("STANDIN_SLOW_LAUNCH_MS", 0);
+  ++stack[depth]->launching;
+  if (slow_ms) usleep(1000 * slow_ms);
+  --stack[depth]->launching;
+}
+
 // One API call, from entry to exit.
 struct Call {
   CUpti_CallbackDomain domain = CUPTI_CB_DOMAIN_DRIVER_API;
@@ -202,10 +209,7 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, un
   auto record = kernel(reinterpret_cast<const char*>(function));
   const cuLaunchKernel_params parameters{function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra};
   Call call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &parameters, record.name);
-  static const long slow_ms = setting("STANDIN_SLOW_LAUNCH_MS", 0);
-  ++stack[depth]->launching;
-  if (slow_ms) usleep(1000 * slow_ms);
-  --stack[depth]->launching;
+  take_time_to_launch();
   record.gridX = gx, record.gridY = gy, record.gridZ = gz, record.blockX = bx, record.blockY = by, record.blockZ = bz;
   record.dynamicSharedMemory = shared;
   record.streamId = reinterpret_cast<uintptr_t>(stream);
@@ -255,6 +259,7 @@ EXPORT CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
 
 EXPORT CUresult cuMemsetD32(CUdeviceptr, unsigned, size_t count) {
   Call call(CUPTI_DRIVER_TRACE_CBID_cuMemsetD32_v2);
+  take_time_to_launch();  // a fill is a kernel of the driver's own
   CUpti_ActivityMemset4 record{};
   record.bytes = 4 * count;
   record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;

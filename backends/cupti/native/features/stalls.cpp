@@ -27,7 +27,7 @@ thread_local bool is_inside = false;
 // From the question until the launch has returned, since that is when a serialized sampler takes the monitors.
 thread_local std::optional<MonitorTurn> turn;
 
-thread_local std::optional<LaunchHold> held;
+thread_local std::optional<CallHold> held;
 
 class Stalls : public Feature {
  public:
@@ -48,18 +48,29 @@ class Stalls : public Feature {
     if (session_.how == Session::Start::kInProcess)
       session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
     for (const auto& [id, call] : kCalls) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
+    // A release may name a call and yet refuse to report it.
+    for (CUpti_CallbackId id = 1; id < may_run_code_.size(); ++id) {
+      if (may_run_code_[id] && kind_of(id) == Call::kOther) session_.try_to_watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
+    }
   }
 
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API || is_inside || OwnCalls::in_progress()) return;
-    if (const Call call = kind_of(id); call != Call::kOther)
-      on_call(call, *static_cast<const CUpti_CallbackData*>(data));
+    const auto& site = *static_cast<const CUpti_CallbackData*>(data);
+    const bool is_entry = site.callbackSite == CUPTI_API_ENTER;
+    if (const Call call = kind_of(id); call != Call::kOther) {
+      on_call(call, site);
+    } else if (is_entry && !held && site.context && id < may_run_code_.size() && may_run_code_[id]) {
+      held.emplace(slot_of(site.context), site.correlationId, false, has_closed_);
+    }
+    // Once the samplers are closed, this call's exit may never be called back.
+    if (held && (has_closed_ || (!is_entry && held->correlation == site.correlationId))) held.reset();
   }
 
   void drain(bool settled) override {
     if (settled && !captures_) {
-      session_.gpus.for_each_context([this](CUcontext context) { between_launches(context, &Stalls::end_epoch); });
+      session_.gpus.for_each_context([this](CUcontext context) { between_calls(context, &Stalls::end_epoch); });
     } else if (!settings_.is_serialized && now_ns(CLOCK_MONOTONIC) - last_read_ns_ > kReadIntervalNs) {
       last_read_ns_ = now_ns(CLOCK_MONOTONIC);
       for (const CUcontext context : contexts()) use(context, read, Wait::kNo);
@@ -72,7 +83,7 @@ class Stalls : public Feature {
 
   void stop() override {
     is_stopped_ = true;
-    for (const CUcontext context : contexts()) between_launches(context, &Stalls::close);
+    for (const CUcontext context : contexts()) between_calls(context, &Stalls::close);
     has_closed_ = true;
   }
 
@@ -113,36 +124,32 @@ class Stalls : public Feature {
     } else if (call == Call::kEndCapture) {
       if (!is_entry && captures_ > 0) --captures_;
     } else if (is_entry) {
-      if (!held) before_launch(site);
+      before_launch(site);
     } else {
       if (settings_.is_serialized) use(site.context, read);
       turn.reset();
-      if (held && held->correlation == site.correlationId) held.reset();
     }
   }
 
   void before_launch(const CUpti_CallbackData& launch) {
     const auto known = slot_of(launch.context);
     const auto hold = [&](bool is_alone) { held.emplace(known, launch.correlationId, is_alone, has_closed_); };
-    if (captures_) {  // switching waits for the GPU, which would ruin a graph being captured
-      hold(false);
-    } else {
-      const bool is_wanted = needs_samples(launch);
-      const uint64_t now = now_ns();
-      // CUPTI would serialize them too, but lets the busiest thread go first for ever.
-      hold(settings_.is_serialized);
-      if (known->is_in_epoch != is_wanted) {
-        if (!settings_.is_serialized) hold(true);
-        use(launch.context, [&](Slot& slot) { is_wanted ? begin_epoch(slot, launch.context, now) : end_epoch(slot); });
-      }
-      known->last_launch_ns = now;
+    if (captures_) return hold(false);  // switching waits for the GPU, which would ruin a graph being captured
+    const bool is_wanted = needs_samples(launch);
+    const uint64_t now = now_ns();
+    // CUPTI would serialize them too, but lets the busiest thread go first for ever.
+    const bool is_serialized = settings_.is_serialized && is_wanted;
+    hold(is_serialized);
+    if (known->is_in_epoch != is_wanted) {
+      if (!is_serialized) hold(true);
+      use(launch.context, [&](Slot& slot) { is_wanted ? begin_epoch(slot, launch.context, now) : end_epoch(slot); });
     }
-    if (has_closed_) held.reset();  // this launch's exit may never be called back
+    known->last_launch_ns = now;
   }
 
-  void between_launches(CUcontext context, void (Stalls::*action)(Slot&)) {
+  void between_calls(CUcontext context, void (Stalls::*action)(Slot&)) {
     const auto known = slot_of(context);
-    std::unique_lock lock(known->launches, std::defer_lock);
+    std::unique_lock lock(known->calls, std::defer_lock);
     if (!held || held->slot != known) lock.try_lock_for(kLongestWait);
     use(context, [&](Slot& slot) { (this->*action)(slot); });
   }
@@ -268,6 +275,7 @@ class Stalls : public Feature {
   Session& session_;
   const SamplerSettings settings_;
   const std::vector<std::string> devices_;
+  const std::bitset<Session::kCallIdLimit> may_run_code_ = calls_that_may_run_code();
   Cubins cubins_;
   SampleWriter writer_;
   CounterSelection selection_;
