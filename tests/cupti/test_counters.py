@@ -166,6 +166,19 @@ def test_a_capture_that_starts_while_another_thread_launches_spoils_no_batch(mac
     )
 
 
+def test_counters_are_never_switched_under_another_threads_fill(machine):
+    machine.python(
+        f"""
+        use(), keep_filling()
+        with gpuprof.profile(metrics=["{READ}"], kernel="chosen") as capture:
+            time.sleep(0.2)  # for the fill that began before the capture
+            launch("chosen"), launch("left_out"), launch("chosen"), time.sleep(0.4), launch("chosen")
+        assert (capture.result.counters["name"] == "{READ}").sum() == 3
+        """,
+        STANDIN_SLOW_LAUNCH_MS="5",
+    )
+
+
 def test_launches_that_wait_their_turn_at_the_stop_spoil_no_batch(machine):
     machine.python(
         f"""

@@ -155,15 +155,10 @@ assert capture.result.pc_samples["samples"].tolist() == [3]
 @pytest.mark.parametrize("mode", ["continuous", "serialized"])
 def test_the_sampler_is_never_switched_under_another_threads_launch_or_fill(machine, mode):
     program = f"""
-import threading
-def keep_filling():
-    use()
-    while driver.cuMemsetD32_v2(0, 0, 1) == 0:
-        has_filled.set()
-has_filled = threading.Event()
-use(), threading.Thread(target=keep_filling, daemon=True).start(), has_filled.wait()
+use(), keep_filling()
 with launching_beside("other"):
     with gpuprof.profile("cupti", "stalls", sampling_mode="{mode}") as capture:
+        time.sleep(0.2)  # for the calls that began before the capture
         for _ in range(5):
             gpuprof.pause(), launch(), gpuprof.resume(), launch()
         capture.drain()

@@ -18,6 +18,7 @@ struct CUpti_Profiler_Host_Object {
 };
 
 struct CUpti_RangeProfiler_Object {
+  CUcontext context = nullptr;
   CUdevice device = 0;
   bool replays = false;
   // The number of ranges, and then each one's blocks.
@@ -62,6 +63,7 @@ Counting& counting() {
 }
 
 void set_started(CUpti_RangeProfiler_Object* profiler, bool is_started) {
+  if (standin_is_launching(profiler->context)) abort();  // the real one crashes
   const std::lock_guard lock(counting().mutex);
   counting().started[profiler->device] = is_started ? profiler : nullptr;
 }
@@ -115,6 +117,7 @@ STANDIN(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuV
 
 STANDIN(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params, {
   p->pRangeProfilerObject = new CUpti_RangeProfiler_Object;
+  p->pRangeProfilerObject->context = p->ctx;
   cuCtxGetDevice(&p->pRangeProfilerObject->device);
 })
 STANDIN(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params,

@@ -44,6 +44,19 @@ def launching_beside(name, device=0, **shape):
     thread.join()
 
 
+def keep_filling():
+    """Another thread fills memory without a pause, and has begun."""
+    has_begun = threading.Event()
+
+    def work():
+        use()
+        while driver.cuMemsetD32_v2(0, 0, 1) == 0:
+            has_begun.set()
+
+    threading.Thread(target=work, daemon=True).start()
+    has_begun.wait()
+
+
 def launch_during_next_start(name, **shape):
     """Another thread launches as soon as kernels are traced, and the capture's warm-up waits for that."""
     os.environ["STANDIN_SLOW_LOAD_MS"] = "30000"

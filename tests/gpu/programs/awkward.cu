@@ -191,10 +191,12 @@ void start_chores(int count, const char* kind) {
       cudaGraph_t graph;
       cudaGraphExec_t replayed;
       CHECK(cudaMalloc(&memory, 2 * half));
-      CHECK(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
-      threaded<<<1, 1, 0, own>>>();
-      CHECK(cudaStreamEndCapture(own, &graph));
-      CHECK(cudaGraphInstantiate(&replayed, graph));
+      if (chore == "replay") {
+        CHECK(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
+        threaded<<<1, 1, 0, own>>>();
+        CHECK(cudaStreamEndCapture(own, &graph));
+        CHECK(cudaGraphInstantiate(&replayed, graph));
+      }
       for (int i = 0; !is_over; ++i) {
         if (chore == "launch") threaded<<<1, 1, 0, own>>>();
         if (chore == "replay") CHECK(cudaGraphLaunch(replayed, own));

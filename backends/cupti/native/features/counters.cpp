@@ -77,7 +77,7 @@ class Counters : public Feature {
     if (!CUPTI(cuptiRangeProfilerEnable)) {
       return log_.fail(cupti_path() + " has no Range Profiler, which came with CUDA 12.6 Update 2.");
     }
-    for (const auto& [id, call] : kCalls) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
+    log_.gates.watch(session_);
     is_active_ = true;
   }
 
@@ -87,10 +87,11 @@ class Counters : public Feature {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE && id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       const CUcontext context = static_cast<const CUpti_ResourceData*>(data)->context;
       if (is_active_) for_each_gpu(true, [context](GpuCounters& gpu) { gpu.forget(context); });
-    } else if (const Call call = domain == CUPTI_CB_DOMAIN_DRIVER_API ? kind_of(id) : Call::kOther;
-               call != Call::kOther) {
+    } else if (domain == CUPTI_CB_DOMAIN_DRIVER_API) {
       const auto& site = *static_cast<const CUpti_CallbackData*>(data);
-      site.callbackSite == CUPTI_API_ENTER ? enter(call, site) : leave(call, id, site);
+      if (const Call call = kind_of(id); call != Call::kOther)
+        never_throw([&] { site.callbackSite == CUPTI_API_ENTER ? enter(call, site) : leave(call, id, site); });
+      log_.gates.pass(id, site);
     }
   }
 
@@ -101,9 +102,11 @@ class Counters : public Feature {
     is_active_ = false;
     collect(true);
     // An injected capture stops only at exit, when the driver frees everything itself.
-    if (session_.how == Session::Start::kInjected) return;
-    const OwnCalls own(session_.spool);
-    for_each_gpu(true, [](GpuCounters& gpu) { gpu.release(); });
+    if (session_.how == Session::Start::kInProcess) {
+      const OwnCalls own(session_.spool);
+      for_each_gpu(true, [](GpuCounters& gpu) { gpu.release(); });
+    }
+    log_.gates.close();
   }
 
  private:
@@ -127,7 +130,7 @@ class Counters : public Feature {
     if (!lock) return;
     if (!is_active_) return gpu.collect();  // the stop may be later in line, and this kernel would spoil the batch
     const bool is_wanted = call != Call::kGraphLaunch && !gpu.has_failed() && is_chosen(device, call, site);
-    if (!is_wanted) gpu.collect();
+    is_wanted ? log_.gates.hold(site, true) : gpu.collect();
     const bool is_measuring = is_wanted && gpu.begin(site.context, !patches_kernels_ && gpu_count_ == 1);
     held = {&gpu, site.correlationId, since_ns, is_measuring};
     lock.release();

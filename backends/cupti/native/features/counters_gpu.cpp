@@ -118,6 +118,7 @@ void GpuCounters::evict(CUcontext context) {
 
 void GpuCounters::collect() {
   if (!std::exchange(is_open_, false)) return;
+  const CallGates::Alone alone(log_.gates, context_);
   const std::vector<uint32_t> batch = std::exchange(batch_, {});
   try {
     const CurrentContext current(context_);
@@ -145,6 +146,7 @@ void GpuCounters::trace_serially(bool on) {
 }
 
 void GpuCounters::release() {
+  const CallGates::Alone alone(log_.gates, context_);
   collect();
   profiler_.reset();
   for (auto& [context, evictor] : evictors_) evictor.release();

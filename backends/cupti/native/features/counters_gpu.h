@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 
+#include "call_gates.h"
 #include "counters_cache.h"
 #include "counters_profiler.h"
 #include "fair_mutex.h"
@@ -49,6 +50,7 @@ class CounterLog {
   const std::vector<std::string> metrics;
   const bool keeps_caches;
   BatchGate batches;
+  CallGates gates;
 
  private:
   Stream &values_, &misses_;
@@ -60,7 +62,7 @@ class GpuCounters {
  public:
   GpuCounters(CounterLog& log, CUdevice device) : log_(log), device_(device) {}
 
-  // Around a launch in the current context. `end` follows only where `begin` gave true.
+  // Around a launch in the current context, which holds its gate alone. `end` follows only where `begin` gave true.
   bool begin(CUcontext context, bool may_batch);
   void end(uint32_t correlation, bool was_launched);
   // Logs the open batch's values.

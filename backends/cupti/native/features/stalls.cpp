@@ -6,13 +6,13 @@
 #include <optional>
 #include <utility>
 
+#include "call_gates.h"
 #include "counters_selection.h"
 #include "launch_calls.h"
 #include "monitors.h"
 #include "session.h"
 #include "stalls_cubins.h"
 #include "stalls_rows.h"
-#include "stalls_slot.h"
 #include "system.h"
 
 namespace gpuprof {
@@ -20,6 +20,7 @@ namespace {
 
 // CUPTI sums samples by instruction until they are read, so reading seldom keeps the spool small.
 constexpr uint64_t kReadIntervalNs = 1'000'000'000;
+constexpr CUdevice kNoDevice = -1;
 
 // CUPTI's sampling calls use the driver, whose callbacks must not come back in here.
 thread_local bool is_inside = false;
@@ -27,7 +28,23 @@ thread_local bool is_inside = false;
 // From the question until the launch has returned, since that is when a serialized sampler takes the monitors.
 thread_local std::optional<MonitorTurn> turn;
 
-thread_local std::optional<CallHold> held;
+// One context's sampler. After a failure there is none, and it is not tried again.
+struct Slot {
+  std::mutex mutex;
+  std::unique_ptr<Sampler> sampler;
+  bool has_failed = false;
+  uint32_t epoch = 0;
+  uint64_t first_launch_ns = 0;
+  std::atomic<uint64_t> last_launch_ns{0};
+  std::atomic<bool> is_in_epoch{false};
+  std::atomic<bool> has_unloaded{false};
+  std::atomic<CUdevice> held_device{kNoDevice};
+
+  void let_go() {
+    sampler.reset();
+    held_device = kNoDevice;
+  }
+};
 
 class Stalls : public Feature {
  public:
@@ -47,30 +64,23 @@ class Stalls : public Feature {
     // This comes with launches, and is the only way to the cubins of modules from before the capture.
     if (session_.how == Session::Start::kInProcess)
       session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_PROFILED);
-    for (const auto& [id, call] : kCalls) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
-    // A release may name a call and yet refuse to report it.
-    for (CUpti_CallbackId id = 1; id < may_run_code_.size(); ++id) {
-      if (may_run_code_[id] && kind_of(id) == Call::kOther) session_.try_to_watch(CUPTI_CB_DOMAIN_DRIVER_API, id);
-    }
+    gates_.watch(session_);
   }
 
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
     if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
     if (domain != CUPTI_CB_DOMAIN_DRIVER_API || is_inside || OwnCalls::in_progress()) return;
     const auto& site = *static_cast<const CUpti_CallbackData*>(data);
-    const bool is_entry = site.callbackSite == CUPTI_API_ENTER;
-    if (const Call call = kind_of(id); call != Call::kOther) {
-      on_call(call, site);
-    } else if (is_entry && !held && site.context && id < may_run_code_.size() && may_run_code_[id]) {
-      held.emplace(slot_of(site.context), site.correlationId, false, has_closed_);
-    }
-    // Once the samplers are closed, this call's exit may never be called back.
-    if (held && (has_closed_ || (!is_entry && held->correlation == site.correlationId))) held.reset();
+    if (const Call call = kind_of(id); call != Call::kOther) never_throw([&] { on_call(call, site); });
+    gates_.pass(id, site);
   }
 
   void drain(bool settled) override {
     if (settled && !captures_) {
-      session_.gpus.for_each_context([this](CUcontext context) { between_calls(context, &Stalls::end_epoch); });
+      session_.gpus.for_each_context([this](CUcontext context) {
+        const CallGates::Alone alone(gates_, context);
+        use(context, [this](Slot& slot) { end_epoch(slot); });
+      });
     } else if (!settings_.is_serialized && now_ns(CLOCK_MONOTONIC) - last_read_ns_ > kReadIntervalNs) {
       last_read_ns_ = now_ns(CLOCK_MONOTONIC);
       for (const CUcontext context : contexts()) use(context, read, Wait::kNo);
@@ -83,8 +93,11 @@ class Stalls : public Feature {
 
   void stop() override {
     is_stopped_ = true;
-    for (const CUcontext context : contexts()) between_calls(context, &Stalls::close);
-    has_closed_ = true;
+    for (const CUcontext context : contexts()) {
+      const CallGates::Alone alone(gates_, context);
+      use(context, [this](Slot& slot) { close(slot); });
+    }
+    gates_.close();
   }
 
  private:
@@ -124,7 +137,8 @@ class Stalls : public Feature {
     } else if (call == Call::kEndCapture) {
       if (!is_entry && captures_ > 0) --captures_;
     } else if (is_entry) {
-      before_launch(site);
+      // Switching waits for the GPU, which would ruin a graph being captured.
+      captures_ ? gates_.hold(site, false) : before_launch(site);
     } else {
       if (settings_.is_serialized) use(site.context, read);
       turn.reset();
@@ -132,26 +146,17 @@ class Stalls : public Feature {
   }
 
   void before_launch(const CUpti_CallbackData& launch) {
-    const auto known = slot_of(launch.context);
-    const auto hold = [&](bool is_alone) { held.emplace(known, launch.correlationId, is_alone, has_closed_); };
-    if (captures_) return hold(false);  // switching waits for the GPU, which would ruin a graph being captured
     const bool is_wanted = needs_samples(launch);
     const uint64_t now = now_ns();
+    const auto known = slot_of(launch.context);
     // CUPTI would serialize them too, but lets the busiest thread go first for ever.
     const bool is_serialized = settings_.is_serialized && is_wanted;
-    hold(is_serialized);
+    gates_.hold(launch, is_serialized);
     if (known->is_in_epoch != is_wanted) {
-      if (!is_serialized) hold(true);
+      if (!is_serialized) gates_.hold(launch, true);
       use(launch.context, [&](Slot& slot) { is_wanted ? begin_epoch(slot, launch.context, now) : end_epoch(slot); });
     }
     known->last_launch_ns = now;
-  }
-
-  void between_calls(CUcontext context, void (Stalls::*action)(Slot&)) {
-    const auto known = slot_of(context);
-    std::unique_lock lock(known->calls, std::defer_lock);
-    if (!held || held->slot != known) lock.try_lock_for(kLongestWait);
-    use(context, [&](Slot& slot) { (this->*action)(slot); });
   }
 
   // The converter applies the filters exactly. This only spares the other launches from being serialized, which it
@@ -275,14 +280,14 @@ class Stalls : public Feature {
   Session& session_;
   const SamplerSettings settings_;
   const std::vector<std::string> devices_;
-  const std::bitset<Session::kCallIdLimit> may_run_code_ = calls_that_may_run_code();
+  CallGates gates_;
   Cubins cubins_;
   SampleWriter writer_;
   CounterSelection selection_;
   std::mutex slots_mutex_;
   std::map<CUcontext, std::shared_ptr<Slot>> slots_;
   std::atomic<bool> is_stopped_{false}, has_graphs_{false}, has_unloaded_{false}, has_warned_{false};
-  std::atomic<bool> has_closed_{false}, was_window_on_{true}, has_had_context_{false};
+  std::atomic<bool> was_window_on_{true}, has_had_context_{false};
   std::atomic<int> captures_{0};
   std::atomic<uint32_t> last_epoch_{0};
   uint64_t last_read_ns_ = now_ns(CLOCK_MONOTONIC);
