@@ -179,6 +179,19 @@ def test_counters_are_never_switched_under_another_threads_fill(machine):
     )
 
 
+def test_a_measured_launch_lets_the_fill_through_that_an_earlier_kernel_waits_for(machine):
+    machine.python(f"""
+        import threading
+        use()
+        with gpuprof.profile(metrics=["{READ}"], kernel="chosen") as capture:
+            launch("waiter"), threading.Timer(0.3, lambda: (use(), driver.cuMemsetD32_v2(0, 0, 1))).start()
+            since = time.monotonic()
+            launch("chosen")
+            assert time.monotonic() - since < {LONGEST_WAIT_SECONDS}
+        assert len(capture.result.counters)
+    """)
+
+
 def test_launches_that_wait_their_turn_at_the_stop_spoil_no_batch(machine):
     machine.python(
         f"""

@@ -168,6 +168,31 @@ assert (capture.result.kernels["name"] == "mixed").sum() == 1
     machine.python(IMPORTS + program, STANDIN_SLOW_LAUNCH_MS="5")
 
 
+@pytest.mark.parametrize(("device", "most_waits"), [(1, 0), (0, 1)], ids=["not sampled", "sampled"])
+def test_a_launch_is_not_kept_from_a_copy_that_waits_for_it(machine, device, most_waits):
+    machine.python(f"""
+        import threading
+        use()
+        with gpuprof.profile("cupti", "stalls", sampling_mode="serialized", devices=[{device}]):
+            launch("waiter"), threading.Thread(target=lambda: (use(), driver.cuMemcpyDtoH_v2(0, 0, 1))).start()
+            time.sleep(0.3)
+            since = time.monotonic()
+            launch("setter")
+            assert (time.monotonic() - since) // 10 <= {most_waits}
+    """)
+
+
+def test_a_kernel_that_ran_long_and_got_no_continuous_sample_is_a_loss(machine):
+    program = """
+use(), sampled_launch("mixed", [(0, "wait", 3)])
+launch("overlooked", ns=10_000, count=2000), launch("brief", ns=10_000, count=100), launch("empty", count=20_000)
+gpuprof.pause(), launch("paused", ns=20_000_000)
+"""
+    profile = machine.record(IMPORTS + program, *STALLS)
+    [loss] = [loss for loss in profile.losses if loss.kind == "dropped"]
+    assert loss.count == 1 and "such as overlooked" in loss.message
+
+
 def test_another_threads_filtered_launches_do_not_stop_the_sampler_under_a_chosen_one(machine):
     program = """
 use()

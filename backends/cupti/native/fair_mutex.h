@@ -1,6 +1,6 @@
 // Serves threads in the order in which they asked. With std::mutex, one that unlocks and at once locks again wins
 // against all that are still waking up, so a thread that launches without a pause would keep the others out.
-// Every wait has a limit: a holder may be inside a launch, and a capture that stops never learns of its end.
+// There is no plain `lock`: a holder may be inside a launch, and a capture that stops never learns of its end.
 #pragma once
 
 #include <chrono>

@@ -35,6 +35,13 @@ CUctx_st contexts[kDevices] = {{0}, {1}};
 thread_local CUcontext stack[8];
 thread_local int depth;
 
+// A kernel named "waiter" keeps waits and copies from returning, until a fill or one named "setter".
+std::atomic<bool> has_waiter;
+
+void await_waiter() {
+  while (has_waiter) usleep(100);
+}
+
 void take_time_to_launch() {
   static const long slow_ms = setting("STANDIN_SLOW_LAUNCH_MS", 0);
   ++stack[depth]->launching;
@@ -183,6 +190,7 @@ EXPORT CUresult cuCtxSynchronize() {
   const uint64_t done = stack[depth]->busy_until;
   lock.unlock();
   while (now() <= done) usleep(50);
+  await_waiter();
   return call.result = std::getenv("STANDIN_GPU_FAULT") ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
@@ -210,6 +218,7 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, un
   const cuLaunchKernel_params parameters{function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra};
   Call call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, &parameters, record.name);
   take_time_to_launch();
+  if (!std::strcmp(record.name, "waiter") || !std::strcmp(record.name, "setter")) has_waiter = *record.name == 'w';
   record.gridX = gx, record.gridY = gy, record.gridZ = gz, record.blockX = bx, record.blockY = by, record.blockZ = bz;
   record.dynamicSharedMemory = shared;
   record.streamId = reinterpret_cast<uintptr_t>(stream);
@@ -260,6 +269,7 @@ EXPORT CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
 EXPORT CUresult cuMemsetD32(CUdeviceptr, unsigned, size_t count) {
   Call call(CUPTI_DRIVER_TRACE_CBID_cuMemsetD32_v2);
   take_time_to_launch();  // a fill is a kernel of the driver's own
+  has_waiter = false;
   CUpti_ActivityMemset4 record{};
   record.bytes = 4 * count;
   record.memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
@@ -268,6 +278,7 @@ EXPORT CUresult cuMemsetD32(CUdeviceptr, unsigned, size_t count) {
 
 EXPORT CUresult cuMemcpyDtoH(void*, CUdeviceptr, size_t bytes) {
   Call call(CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoH_v2);
+  await_waiter();
   CUpti_ActivityMemcpy5 record{};
   record.bytes = bytes;
   record.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;

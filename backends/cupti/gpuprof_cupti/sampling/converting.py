@@ -30,10 +30,8 @@ def convert(trace: Trace) -> Iterator[Item]:
     launches = Launches(trace, settings)
     times, is_across_windows = epoch_times(trace)
     samples = _placed(_counted(rows, trace), trace, launches, times)
-    if not trace.log["sampling_failed"] and (count := launches.count_missed(samples)):
-        yield Loss(
-            "dropped", f"CUPTI gave no samples for {count:,} of the launches that were long enough.", count, process
-        )
+    if not trace.log["sampling_failed"]:
+        yield from _gaps(trace, settings, launches, samples)
     taken = int(samples["samples"].sum())
     samples = samples[launches.are_chosen(samples)].drop(columns="correlation")
     if samples.empty:
@@ -62,6 +60,18 @@ def convert(trace: Trace) -> Iterator[Item]:
     yield Batch(table, samples.merge(instructions, how="left", on=PLACE), process)
     if is_reference and trace.kernels:
         yield Batch("cupti_launches", launch_columns(trace), process)
+
+
+def _gaps(trace: Trace, settings: Settings, launches: Launches, samples: pd.DataFrame) -> Iterator[Loss]:
+    process = trace.process.process
+    if count := launches.count_missed(samples):
+        message = f"CUPTI gave no samples for {count:,} of the launches that were long enough."
+        yield Loss("dropped", message, count, process)
+    if settings.is_serialized or not (trace.log["end"] or trace.spool.only_pid):
+        return
+    if names := launches.unsampled_kernels(set(samples["function"].unique())):
+        message = f"CUPTI gave no samples for {len(names):,} of the kernels that ran long enough, such as {names[0]}."
+        yield Loss("dropped", message, len(names), process)
 
 
 def _counted(rows: Rows, trace: Trace) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Tying samples to launches and to times, and keeping those that were asked for."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from gpuprof_cupti.trace import Columns, Trace
 
 # A launch this many periods long has samples, at any clock above 1 GHz.
 _SURELY_SAMPLED_PERIODS = 16
+# So has a kernel whose launches add up to this. The shortest are not added: they may be all tracing code.
+_SURELY_SAMPLED_TOTAL_PERIODS, _SHORTEST_NS = 256, 2000
 _HOST_LOG = "host.log"
 _TRACED = ("kernel_id", "raw_name", "device", "context", "graph_id", "start_ns")
 
@@ -71,6 +74,15 @@ class Launches:
         long = long[~long["kernel_id"].isin(samples["kernel_id"].dropna())]
         loose = samples.loc[samples["kernel_id"].isna(), ["correlation", "function"]].drop_duplicates()
         return len(long) - len(long.merge(loose))
+
+    def unsampled_kernels(self, functions: Collection[str]) -> list[str]:
+        """Chosen kernels, the longest first, that ran for long enough in all and are not among the sampled."""
+        if not self._settings.period:
+            return []
+        long = self._chosen[self._chosen["duration_ns"] > _SHORTEST_NS]
+        totals = long.groupby("function", observed=True)["duration_ns"].sum().sort_values(ascending=False)
+        due = totals.index[totals > _SURELY_SAMPLED_TOTAL_PERIODS * self._settings.period]
+        return [readable_name(name) for name in due if name not in functions]
 
     def _matches(self, names: pd.Series) -> pd.Series:
         search = self._pattern.search

@@ -67,8 +67,7 @@ void CallGates::pass(CUpti_CallbackId id, const CUpti_CallbackData& site) {
 
 void CallGates::hold(const CUpti_CallbackData& call, bool is_alone) {
   Hold& hold = held.emplace(gate_of(call.context), call.correlationId);
-  for (bool is_in = false; !is_in && !hold.gate->is_closed;)
-    is_in = is_alone ? hold.alone.try_lock_for(kLongestWait) : hold.shared.try_lock_for(kLongestWait);
+  if (!hold.gate->is_closed) is_alone ? hold.alone.try_lock_for(kLongestWait) : hold.shared.try_lock_for(kLongestWait);
   if (hold.gate->is_closed) held.reset();
 }
 

@@ -15,7 +15,7 @@ namespace gpuprof {
 
 struct Gate;
 
-// A thread holds one gate at most.
+// A thread holds one gate at most. After `kLongestWait` it goes on without, as the holder may be waiting for its call.
 class CallGates {
  public:
   CallGates();
@@ -29,7 +29,7 @@ class CallGates {
   // For good: from here on a call's exit may never be called back.
   void close();
 
-  // For a switch, unless this thread holds a gate already. A call that does not end in time is not waited for.
+  // For a switch, unless this thread holds a gate already.
   class Alone {
    public:
     Alone(CallGates& gates, CUcontext context);

@@ -128,10 +128,13 @@ class Counters : public Feature {
     std::unique_lock lock(gpu.mutex, kLongestWait);
     while (!lock && is_active_) lock.try_lock_for(kLongestWait);
     if (!lock) return;
-    if (!is_active_) return gpu.collect();  // the stop may be later in line, and this kernel would spoil the batch
+    if (!is_active_) {  // the stop may be later in line, and has yet to close the batch and the counters
+      gpu.collect();
+      return log_.gates.hold(site, false);
+    }
     const bool is_wanted = call != Call::kGraphLaunch && !gpu.has_failed() && is_chosen(device, call, site);
-    is_wanted ? log_.gates.hold(site, true) : gpu.collect();
-    const bool is_measuring = is_wanted && gpu.begin(site.context, !patches_kernels_ && gpu_count_ == 1);
+    if (!is_wanted) gpu.collect();
+    const bool is_measuring = is_wanted && gpu.begin(site, !patches_kernels_ && gpu_count_ == 1);
     held = {&gpu, site.correlationId, since_ns, is_measuring};
     lock.release();
   }

@@ -64,10 +64,13 @@ void CounterLog::caches_kept() {
   if (!has_told_of_caches_.exchange(true)) session.spool.log(event("counter_caches_kept"));
 }
 
-bool GpuCounters::begin(CUcontext context, bool may_batch) {
+bool GpuCounters::begin(const CUpti_CallbackData& launch, bool may_batch) {
+  const CUcontext context = launch.context;
   const size_t most_ranges = may_batch && !has_met_strays_ ? kBatchRanges : 1;
   if (profiler_ && (context != context_ || profiler_->most_ranges() > most_ranges)) release();
   if (has_failed_) return false;
+  DRIVER(cuCtxSynchronize)();  // with the gate still open, since earlier work may be waiting for another thread's call
+  log_.gates.hold(launch, true);
   try {
     std::optional<MonitorTurn> turn;
     if (!profiler_) {
@@ -84,7 +87,7 @@ bool GpuCounters::begin(CUcontext context, bool may_batch) {
     if (!is_open_ && profiler_->most_ranges() > 1) {
       if (!log_.batches.enter()) {
         turn.reset();
-        return begin(context, false);
+        return begin(launch, false);
       }
       open();
     }

@@ -62,8 +62,8 @@ class GpuCounters {
  public:
   GpuCounters(CounterLog& log, CUdevice device) : log_(log), device_(device) {}
 
-  // Around a launch in the current context, which holds its gate alone. `end` follows only where `begin` gave true.
-  bool begin(CUcontext context, bool may_batch);
+  // Around a launch in the current context. `end` follows only where `begin` gave true.
+  bool begin(const CUpti_CallbackData& launch, bool may_batch);
   void end(uint32_t correlation, bool was_launched);
   // Logs the open batch's values.
   void collect();

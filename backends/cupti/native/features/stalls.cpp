@@ -32,7 +32,9 @@ thread_local std::optional<MonitorTurn> turn;
 struct Slot {
   std::mutex mutex;
   std::unique_ptr<Sampler> sampler;
-  bool has_failed = false;
+  std::once_flag choosing;
+  // After a failure, or on a GPU that was not chosen.
+  std::atomic<bool> is_left_out{false};
   uint32_t epoch = 0;
   uint64_t first_launch_ns = 0;
   std::atomic<uint64_t> last_launch_ns{0};
@@ -78,8 +80,9 @@ class Stalls : public Feature {
   void drain(bool settled) override {
     if (settled && !captures_) {
       session_.gpus.for_each_context([this](CUcontext context) {
+        if (slot_of(context)->is_left_out) return;
         const CallGates::Alone alone(gates_, context);
-        use(context, [this](Slot& slot) { end_epoch(slot); });
+        if (!captures_) use(context, [this](Slot& slot) { end_epoch(slot); });
       });
     } else if (!settings_.is_serialized && now_ns(CLOCK_MONOTONIC) - last_read_ns_ > kReadIntervalNs) {
       last_read_ns_ = now_ns(CLOCK_MONOTONIC);
@@ -94,6 +97,7 @@ class Stalls : public Feature {
   void stop() override {
     is_stopped_ = true;
     for (const CUcontext context : contexts()) {
+      if (slot_of(context)->is_left_out) continue;
       const CallGates::Alone alone(gates_, context);
       use(context, [this](Slot& slot) { close(slot); });
     }
@@ -132,7 +136,7 @@ class Stalls : public Feature {
     const bool is_entry = site.callbackSite == CUPTI_API_ENTER;
     if (call != Call::kLaunch && call != Call::kExtendedLaunch) has_graphs_ = true;
     if (call == Call::kBeginCapture) {
-      if (is_entry) ++captures_;
+      if (is_entry) gates_.hold(site, false), ++captures_;  // so that none begins during a switch
       if (!is_entry && *static_cast<const CUresult*>(site.functionReturnValue) != CUDA_SUCCESS) --captures_;
     } else if (call == Call::kEndCapture) {
       if (!is_entry && captures_ > 0) --captures_;
@@ -149,11 +153,16 @@ class Stalls : public Feature {
     const bool is_wanted = needs_samples(launch);
     const uint64_t now = now_ns();
     const auto known = slot_of(launch.context);
+    std::call_once(known->choosing, [&] {
+      if (!is_current_device_chosen()) known->is_left_out = true;
+    });
+    if (known->is_left_out) return;
     // CUPTI would serialize them too, but lets the busiest thread go first for ever.
     const bool is_serialized = settings_.is_serialized && is_wanted;
     gates_.hold(launch, is_serialized);
     if (known->is_in_epoch != is_wanted) {
       if (!is_serialized) gates_.hold(launch, true);
+      if (captures_) return;
       use(launch.context, [&](Slot& slot) { is_wanted ? begin_epoch(slot, launch.context, now) : end_epoch(slot); });
     }
     known->last_launch_ns = now;
@@ -177,7 +186,7 @@ class Stalls : public Feature {
   }
 
   void open(Slot& slot, CUcontext context) {
-    if (slot.sampler || slot.has_failed || is_stopped_) return;
+    if (slot.sampler || slot.is_left_out || is_stopped_) return;
     const auto write = [this, &slot](auto&... batch) { writer_.write(slot.epoch, batch...); };
     slot.sampler = std::make_unique<Sampler>(context, settings_, write);
   }
@@ -218,7 +227,7 @@ class Stalls : public Feature {
 
   void begin_epoch(Slot& slot, CUcontext context, uint64_t first_launch_ns) {
     if (slot.is_in_epoch) return;
-    if (slot.held_device == kNoDevice && !slot.has_failed && !is_stopped_ && is_current_device_chosen()) {
+    if (slot.held_device == kNoDevice && !slot.is_left_out && !is_stopped_) {
       claim_monitors(slot, context);
       open(slot, context);
     }
@@ -258,8 +267,8 @@ class Stalls : public Feature {
       // Under `gpuprof run` the summary tells of it, once for all processes.
       if (session_.how == Session::Start::kInProcess && !has_warned_.exchange(true))
         warn(std::string("recording times without stalls: ") + failure.what());
-      slot->has_failed = true;
       slot->let_go();
+      slot->is_left_out = true;
     }
     is_inside = false;
   }
