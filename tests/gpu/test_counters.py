@@ -141,6 +141,20 @@ def test_a_capture_beside_threads_that_never_pause_gets_its_turns_and_spoils_no_
     """)
 
 
+@pytest.mark.parametrize("chore", ["fill", "copy", "load"])
+def test_counters_start_and_stop_beside_threads_that_never_leave_the_driver(gpu, chore):
+    gpu.python(f"""
+        cuda.use(); cuda.launch(1)
+        cuda.start_chores(3, b"{chore}")
+        with gpuprof.profile(metrics=["{INSTRUCTIONS}"]) as capture:
+            for _ in range(5):
+                gpuprof.pause(); cuda.launch(1); gpuprof.resume(); cuda.launch(2)
+        cuda.join_threads()
+        values = capture.result.counters.query("name == '{INSTRUCTIONS}'")["value"]
+        assert len(values) == 10 and values.nunique() == 1, (values, said(capture.result))
+    """)
+
+
 def test_captures_inside_pytorch_filter_launches_and_survive_graph_capture(tmp_path):
     (tmp_path / "program.py").write_text(
         """

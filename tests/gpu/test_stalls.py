@@ -192,7 +192,10 @@ def test_the_sampler_starts_and_stops_beside_threads_that_never_leave_the_driver
             cuda.launch_overlapping(10)
             time.sleep(1.5)  # samples are read once a second
         cuda.join_threads()
-        assert "overlapping" in set(capture.result.pc_samples["function"]), said(capture.result)
+        profile = capture.result
+        sampled = set(profile.pc_samples["function"])
+        assert "overlapping" in sampled, said(profile)
+        assert ("such as spinning" in said(profile)) == ("spinning" in set(profile.kernels["name"]) - sampled)
     """)
 
 

@@ -35,6 +35,7 @@ __device__ bool await(const volatile int* flag, long long cycles) {
 
 KERNEL plain() { count(); }
 KERNEL threaded() { count(); }
+KERNEL spinning() { await(nullptr, 20'000); }
 KERNEL node() { count(); }
 KERNEL blocker(const int* flag) { await(flag, 20'000'000'000); }
 KERNEL by_runtime_ex() {}
@@ -193,12 +194,12 @@ void start_chores(int count, const char* kind) {
       CHECK(cudaMalloc(&memory, 2 * half));
       if (chore == "replay") {
         CHECK(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
-        threaded<<<1, 1, 0, own>>>();
+        spinning<<<1, 1, 0, own>>>();
         CHECK(cudaStreamEndCapture(own, &graph));
         CHECK(cudaGraphInstantiate(&replayed, graph));
       }
       for (int i = 0; !is_over; ++i) {
-        if (chore == "launch") threaded<<<1, 1, 0, own>>>();
+        if (chore == "launch") spinning<<<1, 1, 0, own>>>();
         if (chore == "replay") CHECK(cudaGraphLaunch(replayed, own));
         if (chore == "fill") CHECK(cudaMemsetAsync(memory + i % 2, 1, half, own));
         if (chore == "copy") CHECK(cudaMemcpyAsync(memory + i % 2, memory + half, half / 2, cudaMemcpyDefault, own));

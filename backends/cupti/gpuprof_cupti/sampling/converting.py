@@ -71,7 +71,8 @@ def _gaps(trace: Trace, settings: Settings, launches: Launches, samples: pd.Data
         return
     if names := launches.unsampled_kernels(set(samples["function"].unique())):
         message = f"CUPTI gave no samples for {len(names):,} of the kernels that ran long enough, such as {names[0]}."
-        yield Loss("dropped", message, len(names), process)
+        advice = "It can overlook those that other threads are launching as a capture starts: use `gpuprof run`."
+        yield Loss("dropped", f"{message} {advice}", len(names), process)
 
 
 def _counted(rows: Rows, trace: Trace) -> pd.DataFrame:
