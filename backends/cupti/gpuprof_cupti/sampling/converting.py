@@ -62,12 +62,17 @@ def convert(trace: Trace) -> Iterator[Item]:
         yield Batch("cupti_launches", launch_columns(trace), process)
 
 
+def _was_sampler_emptied(trace: Trace) -> bool:
+    """By the capture's end, or by the process itself before it reads its own spool."""
+    return bool(trace.log["end"] or trace.spool.only_pid)
+
+
 def _gaps(trace: Trace, settings: Settings, launches: Launches, samples: pd.DataFrame) -> Iterator[Loss]:
     process = trace.process.process
     if count := launches.count_missed(samples):
         message = f"CUPTI gave no samples for {count:,} of the launches that were long enough."
         yield Loss("dropped", message, count, process)
-    if settings.is_serialized or not (trace.log["end"] or trace.spool.only_pid):
+    if settings.is_serialized or not _was_sampler_emptied(trace):
         return
     if names := launches.unsampled_kernels(set(samples["function"].unique())):
         message = f"CUPTI gave no samples for {len(names):,} of the kernels that ran long enough, such as {names[0]}."
@@ -139,7 +144,7 @@ def _sampler_losses(trace: Trace, settings: Settings, any_taken: bool) -> Iterat
         yield Note(
             f"{non_user:,} of {total:,} PC samples fell outside the program's kernels, and are left out.", process
         )
-    if not (trace.log["end"] or trace.spool.only_pid or settings.is_serialized or failures):
+    if not (_was_sampler_emptied(trace) or settings.is_serialized or failures):
         message = "CUPTI holds continuous samples back for seconds, so this process's last ones, or all, are missing."
         yield Loss("cut_short", f"{message} Serialized samples are written after each launch.", process=process)
     elif trace.kernels and not (any_taken or failures or overflows):
