@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuprof.analysis.operators.categories import matches
+from gpuprof.analysis.timeline.gaps import recorded_spans
 from gpuprof.analysis.timeline.nesting import ranges_at
 from gpuprof.analysis.timeline.range_tree import RangeTree
 from gpuprof.schema.arrow import to_table, with_columns
@@ -74,7 +75,8 @@ def _unseen(part: Part, saw_start: bool) -> Loss | Note | None:
     count = sum(len(nodes) - pc.sum(pc.is_in(nodes, seen)).as_py() for nodes in replayed if len(nodes))
     if not count:
         return None
-    if saw_start and len(seen):
+    began_late = saw_start and _began_switched_off(part)
+    if saw_start and len(seen) and not began_late:
         return Note(
             f"{count:,} replayed graph nodes were made where the GPU's tracer does not look, as in cuDNN's own graphs. "
             "They are timed, and count in the range that replayed them.",
@@ -84,9 +86,13 @@ def _unseen(part: Part, saw_start: bool) -> Loss | Note | None:
         f"{count:,} replayed graph nodes are unattributed, since their graph's capture was not seen: they count only "
         "in the range that replayed them. To tie them to operators and ranges, record the capture too."
     )
-    return (
-        Loss("unattributed", message, count, part.process) if "ranges" in part.tables else Note(message, part.process)
-    )
+    is_loss = "ranges" in part.tables and not began_late
+    return Loss("unattributed", message, count, part.process) if is_loss else Note(message, part.process)
+
+
+def _began_switched_off(part: Part) -> bool:
+    """The user then asked for nothing from before the first window, where graphs are usually captured."""
+    return "switches" in part.tables and all(since is not None for since, _ in recorded_spans(part))
 
 
 def _tied(part: Part) -> Part:

@@ -12,7 +12,7 @@ namespace gpuprof {
 
 class Session;
 
-// Constructed once CUPTI is ours and before anything is recorded: create streams there.
+// Constructed before anything is recorded: create streams there.
 class Feature {
  public:
   virtual ~Feature() = default;
@@ -21,6 +21,8 @@ class Feature {
   virtual void start() {}
   // Whether `start` makes launches dearer for good. It then waits for the first window of a delay or a signal.
   virtual bool may_start_late() const { return false; }
+  // If no feature does, CUPTI itself is left alone until that window.
+  virtual bool needs_cupti_at_once() const { return !may_start_late(); }
   // On the program's own threads, for what any feature asked for with Session::watch.
   virtual void on_callback(CUpti_CallbackDomain, CUpti_CallbackId, const void* /*data*/) {}
   // On the writer thread. True if the record was this feature's.

@@ -78,7 +78,7 @@ void Gpus::adopt_existing_contexts() {
 void Gpus::on_context_created(CUcontext context) {
   std::lock_guard lock(mutex_);
   contexts_.insert(context);
-  cuda_started_ = true;
+  on_cuda_started();
 }
 
 void Gpus::on_context_destroyed(CUcontext context) {

@@ -33,6 +33,7 @@ class Gpus {
 
   // For a capture that starts after CUDA did.
   void adopt_existing_contexts();
+  void on_cuda_started() { cuda_started_ = true; }
   void on_context_created(CUcontext context);
   void on_context_destroyed(CUcontext context);
 

@@ -132,7 +132,7 @@ bool ApiCall::has_any(std::initializer_list<const char*> parts_of_name) const {
 
 const char* call_name(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   const char* name = nullptr;
-  return CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS ? name : nullptr;
+  return ANY_TIME_CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS ? name : nullptr;
 }
 
 std::vector<ApiCall> api_calls() {
@@ -147,7 +147,7 @@ std::vector<ApiCall> api_calls() {
 
 std::string describe(CUptiResult result) {
   const char* name = nullptr;
-  CUPTI(cuptiGetResultString)(result, &name);
+  ANY_TIME_CUPTI(cuptiGetResultString)(result, &name);
   return std::string(name ? name : "CUPTI error") + " (" + std::to_string(result) + ")";
 }
 

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cupti.h>
 
+#include <atomic>
 #include <initializer_list>
 #include <string>
 #include <vector>
@@ -17,6 +18,10 @@ void open_libraries(const Plan& plan);
 const std::string& cupti_path();
 uint32_t cupti_version();
 int driver_version();
+
+// False until a capture has subscribed, since a call would start CUPTI; and once CUPTI has shut itself down, since a
+// call can then crash.
+inline std::atomic<bool> may_call_cupti{false};
 
 void* cupti_symbol(const char* name);
 void* driver_symbol(const char* name);
@@ -42,7 +47,9 @@ struct Entry<Result (*)(Arguments...)> {
     static const gpuprof::Entry<decltype(&name)> entry{finder(#name), missing}; \
     return entry;                                                               \
   }())
-#define CUPTI(name) GPUPROF_ENTRY(gpuprof::cupti_symbol, name, CUPTI_ERROR_API_NOT_IMPLEMENTED)
+#define ANY_TIME_CUPTI(name) GPUPROF_ENTRY(gpuprof::cupti_symbol, name, CUPTI_ERROR_API_NOT_IMPLEMENTED)
+#define CUPTI(name) \
+  (gpuprof::may_call_cupti ? ANY_TIME_CUPTI(name) : gpuprof::Entry<decltype(&name)>{{}, CUPTI_ERROR_NOT_INITIALIZED})
 #define DRIVER(name) GPUPROF_ENTRY(gpuprof::driver_symbol, name, CUDA_ERROR_NOT_SUPPORTED)
 
 // Above the highest id of a driver or runtime call in any release so far.

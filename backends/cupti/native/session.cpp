@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "call_timer.h"
 #include "system.h"
@@ -96,7 +97,10 @@ void Session::start(const std::string& plan_path, Start how) {
   const auto session = std::make_shared<Session>(plan_path, how);
   try {
     open_libraries(session->plan);
-    session->subscribe();
+    may_call_cupti = false;
+    session->is_dormant_ = session->window.opens_later();
+    // Inside a process a refusal is needed now, so that another backend can stand in.
+    if (!session->is_dormant_ || how == Start::kInProcess) session->subscribe();
     for (const FeatureFactory make : feature_factories()) {
       if (auto feature = make(*session)) session->features_.push_back(std::move(feature));
     }
@@ -145,18 +149,25 @@ Session::Session(const std::string& plan_path, Start how)
 
 // Under the window's lock.
 void Session::set_tracing(bool on) {
-  for (const auto& feature : features_) {
-    if (!is_dormant_ || !feature->may_start_late()) {
-      never_throw([&] { feature->set_tracing(on); });
-    } else if (on) {
-      try {
-        feature->start();
-      } catch (const std::exception& error) {
-        never_throw([&] { spool.log(event("failed").text("message", error.what())); });
-      }
+  if (is_dormant_ && on) return wake();
+  if (is_dormant_ || !may_call_cupti) return;
+  for (const auto& feature : features_) never_throw([&] { feature->set_tracing(on); });
+}
+
+// If another tool has taken CUPTI meanwhile, the next window tries again.
+void Session::wake() {
+  try {
+    if (!subscriber_) {
+      subscribe();
+      set_up_cupti();
+      gpus.adopt_existing_contexts();
+      gpus.on_cuda_started();
     }
+    is_dormant_ = false;
+    for (const auto& feature : features_) feature->may_start_late() ? feature->start() : feature->set_tracing(true);
+  } catch (const std::exception& error) {
+    never_throw([&] { spool.log(event("failed").text("message", error.what())); });
   }
-  is_dormant_ &= !on;
 }
 
 void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on) {
@@ -165,6 +176,7 @@ void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool o
 }
 
 void Session::watch(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  if (!subscriber_) return void(awaiting_subscription_.emplace_back(domain, id));
   if (auto* interest = interest_in(domain, id)) *interest |= kWatched;
   enable_callback(domain, id, true);
 }
@@ -174,7 +186,7 @@ void Session::enable_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, 
   const CUptiResult result = CUPTI(cuptiEnableCallback)(on, subscriber_, domain, id);
   const bool is_launch = domain == CUPTI_CB_DOMAIN_DRIVER_API && id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
   const bool may_be_absent = interest_in(domain, id) && !is_launch;
-  if (result != CUPTI_ERROR_INVALID_PARAMETER || !may_be_absent) check(result, "watch the driver");
+  if (may_call_cupti && (result != CUPTI_ERROR_INVALID_PARAMETER || !may_be_absent)) check(result, "watch the driver");
 }
 
 void Session::catch_up(bool settled) {
@@ -192,12 +204,14 @@ std::string Session::remarks_on_kernel(uint32_t correlation, const std::string& 
 }
 
 // Subscribing is also the lock that CUPTI's clients agree on, so it comes before any other setting.
+// By itself it makes the launch of a graph 0.2 µs slower for each node.
 void Session::subscribe() {
   char holder[256] = {};
   CUpti_SubscriberParams names{CUpti_SubscriberParams_STRUCT_SIZE, "gpuprof", holder, sizeof holder - 1};
   CUpti_SubscriberHandle subscriber = nullptr;
-  const CUptiResult result = CUPTI(cuptiSubscribe_v2) ? CUPTI(cuptiSubscribe_v2)(&subscriber, dispatch, nullptr, &names)
-                                                      : CUPTI(cuptiSubscribe)(&subscriber, dispatch, nullptr);
+  const auto subscribe_by_name = ANY_TIME_CUPTI(cuptiSubscribe_v2);
+  const CUptiResult result = subscribe_by_name ? subscribe_by_name(&subscriber, dispatch, nullptr, &names)
+                                               : ANY_TIME_CUPTI(cuptiSubscribe)(&subscriber, dispatch, nullptr);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
     const bool is_named = *holder && !std::strstr(holder, "<not provided>");
     throw Failure(std::string("another tool holds CUPTI") + (is_named ? std::string(" (") + holder + ")" : "") + ": " +
@@ -207,17 +221,13 @@ void Session::subscribe() {
   }
   check(result, "start CUPTI");
   subscriber_ = subscriber;
+  may_call_cupti = true;
 }
 
-void Session::begin() {
-  spool.log(event("begin")
-                .number("time", now_ns())
-                .number("cupti_version", cupti_version())
-                .number("driver_version", driver_version()));
-  Buffers::instance().open();
-  writer_ = quiet_thread("gpuprof-write", [this] { write_records(); });
+void Session::set_up_cupti() {
   watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
+  for (const auto& [domain, id] : std::exchange(awaiting_subscription_, {})) watch(domain, id);
   // Older releases lack these, and work without them.
   CUPTI(cuptiEnableDomain)(1, subscriber_, CUPTI_CB_DOMAIN_STATE);
   set_flag(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER, 1);
@@ -227,12 +237,23 @@ void Session::begin() {
   check(CUPTI(cuptiActivityRegisterCallbacks)(lend_buffer, take_buffer_back), "give CUPTI buffers");
   size_t dropped_before_us = 0;
   CUPTI(cuptiActivityGetNumDroppedRecords)(nullptr, 0, &dropped_before_us);
+}
+
+void Session::begin() {
+  spool.log(event("begin")
+                .number("time", now_ns())
+                .number("cupti_version", cupti_version())
+                .number("driver_version", driver_version()));
+  Buffers::instance().open();
+  writer_ = quiet_thread("gpuprof-write", [this] { write_records(); });
+  const auto needs_cupti = [](const auto& feature) { return feature->needs_cupti_at_once(); };
+  if (!subscriber_ && std::any_of(features_.begin(), features_.end(), needs_cupti)) subscribe();
+  if (subscriber_) set_up_cupti();
   if (how == Start::kInProcess) {
     gpus.adopt_existing_contexts();
     gpus.synchronize();
     gpus.describe();
   }
-  is_dormant_ = window.opens_later();
   for (const auto& feature : features_) {
     if (!is_dormant_ || !feature->may_start_late()) feature->start();
   }
@@ -254,7 +275,7 @@ void Session::settle() {
 // At exit the driver may be half gone and a kernel may never end, so this asks only CUPTI, and not for long.
 void Session::await_unfinished_work() {
   const auto deadline = std::chrono::steady_clock::now() + kMaxExitWait;
-  for (drain(false); Buffers::instance().lent() && !gpus.has_faulted(); drain(false)) {
+  for (drain(false); may_call_cupti && Buffers::instance().lent() && !gpus.has_faulted(); drain(false)) {
     if (std::chrono::steady_clock::now() >= deadline) return gpus.ask_for_fault();
     std::this_thread::sleep_for(2ms);
   }
@@ -265,6 +286,7 @@ void Session::end() {
   stop_ticking();
   if (window.is_wanted()) spool.log(event("measured").number("time", now_ns()));
   window.end();
+  look_for_shutdown();
   if (writer_.joinable()) {
     for (const auto& feature : features_) never_throw([&] { feature->stop(); });
     // Other threads may be in the middle of a launch, with a kernel still to run and a buffer that no flush can take.
@@ -303,6 +325,7 @@ void Session::on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, cons
     if (cupti_messages_.size() < kMaxCuptiMessages && cupti_messages_.insert(message).second)
       spool.loss("dropped", message);
   }
+  if (domain == CUPTI_CB_DOMAIN_STATE && id == CUPTI_CBID_STATE_FATAL_ERROR) on_shutdown();
   const CUcontext context =
       domain == CUPTI_CB_DOMAIN_RESOURCE ? static_cast<const CUpti_ResourceData*>(data)->context : nullptr;
   if (context && id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
@@ -369,11 +392,26 @@ void Session::stop_ticking() {
 
 void Session::drain(bool settled) {
   std::lock_guard lock(drain_mutex_);
+  look_for_shutdown();
   for (const auto& feature : features_) feature->drain(settled);
   CUPTI(cuptiActivityFlushAll)(0);
   count_dropped();
   gpus.report_fault();
   watch_clock();
+}
+
+// It is not announced before CUDA 12.2, nor when another tool calls cuptiFinalize. It ends the subscription.
+void Session::look_for_shutdown() {
+  if (!may_call_cupti) return;
+  uint32_t is_enabled = 0;
+  const CUptiResult result =
+      CUPTI(cuptiGetCallbackState)(&is_enabled, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+  if (result == CUPTI_ERROR_INVALID_PARAMETER) on_shutdown();
+}
+
+void Session::on_shutdown() {
+  if (may_call_cupti.exchange(false))
+    spool.loss("cut_short", "CUPTI was shut down while the program ran, so later GPU work is missing.");
 }
 
 void Session::count_dropped() {

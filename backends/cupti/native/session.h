@@ -57,6 +57,8 @@ class Session {
 
   void begin();
   void subscribe();
+  void set_up_cupti();
+  void wake();
   void enable_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on);
   void set_tracing(bool on);
   void settle();
@@ -68,10 +70,13 @@ class Session {
   void tick_until_stopped();
   void stop_ticking();
   void drain(bool settled);
+  void look_for_shutdown();
+  void on_shutdown();
   void count_dropped();
   void watch_clock();
 
   CUpti_SubscriberHandle subscriber_ = nullptr;
+  std::vector<std::pair<CUpti_CallbackDomain, CUpti_CallbackId>> awaiting_subscription_;
   std::vector<std::unique_ptr<Feature>> features_;
   std::thread writer_, ticker_;
   std::mutex tick_mutex_, drain_mutex_, messages_mutex_;

@@ -57,6 +57,12 @@ def test_samples_alone_give_it_too_but_cannot_tell_bandwidth_from_latency(sample
     assert found["verdict"].to_dict() == {name: verdict}
 
 
+def test_dram_counters_do_not_clear_shared_memory():
+    samples = [{"kernel_id": 0, "function": "k", "pc": 0, "reason": "shared_memory", "samples": 1000}]
+    dram = [(0, "dram__bytes_read.sum", 1e5), (0, "dram__bytes_write.sum", 1e5)]
+    assert verdicts(recorded({}, counters=dram, pc_samples=samples))["verdict"].item() == "shared memory"
+
+
 def test_integer_work_on_amd_is_bound_by_compute_though_it_has_no_flops(samples):
     found = verdicts(gpuprof.load(samples / "amd/omniperf1_mi200_mixbench")._recording)
     hot = found[found["share"] >= 0.01]

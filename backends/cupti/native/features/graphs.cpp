@@ -40,6 +40,9 @@ class Graphs : public Feature {
     }
   }
 
+  // Before a window, operators are all that is recorded around a capture.
+  bool needs_cupti_at_once() const override { return session_.plan.collects("ops"); }
+
   void start() override {
     session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);
     session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED);

@@ -48,6 +48,8 @@ class KernelLines : public Feature {
     }
   }
 
+  bool needs_cupti_at_once() const override { return false; }
+
   void start() override {
     for (CUpti_CallbackId id = 1; id < kCallIdLimit; ++id) {
       if (is_wait_[id]) session_.watch(CUPTI_CB_DOMAIN_DRIVER_API, id);

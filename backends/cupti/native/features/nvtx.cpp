@@ -67,6 +67,8 @@ class Recording : public Feature {
  public:
   explicit Recording(Session& session) : session_(session), events_(session.spool.rows<EventRow>("cupti.nvtx")) {}
 
+  bool needs_cupti_at_once() const override { return false; }
+
   void start() override {
     State& shared = *state();
     std::lock_guard lock(shared.mutex);

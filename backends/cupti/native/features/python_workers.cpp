@@ -45,6 +45,8 @@ int run_script(void*) {
 
 class PythonWorkers : public Feature {
  public:
+  bool needs_cupti_at_once() const override { return false; }
+
   void start() override {
     const auto is_running = python<int()>("Py_IsInitialized");
     const auto schedule = python<int(int (*)(void*), void*)>("Py_AddPendingCall");

@@ -100,6 +100,19 @@ def test_a_graph_from_before_the_capture_is_unattributed(machine):
     assert [(loss.kind, loss.count) for loss in profile.losses] == [("unattributed", 4)]
 
 
+def test_a_graph_from_before_a_delay_is_no_loss(machine):
+    text = """
+        use(), capture()
+        while not gpuprof.is_recording():
+            time.sleep(0.01)
+        with gpuprof.range("decode"):
+            replay(), synchronize()
+    """
+    profile = machine.record(program(text), "--delay", "2")
+    assert paths(profile) == [("decode",)] * 4
+    assert not profile.losses and "their graph's capture was not seen" in " ".join(profile.notes)
+
+
 def test_whole_graphs_have_one_record_each_in_the_range_that_replayed_them(machine):
     text = """
         use(), capture()

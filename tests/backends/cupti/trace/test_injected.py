@@ -272,6 +272,19 @@ def test_another_profiler_taking_the_buffers_is_reported(machine):
     assert any("took it over" in loss.message for loss in profile.losses)
 
 
+@pytest.mark.parametrize("is_announced", [True, False])
+def test_a_cupti_that_was_shut_down_is_left_alone(machine, is_announced):
+    profile = machine.record(f"""
+        import ctypes
+        use(); launch("before"); synchronize(); time.sleep(0.6)
+        ctypes.CDLL("libcupti.so.13").standin_shut_down({is_announced})
+        launch("after"); synchronize()
+    """)
+    said = " ".join(loss.message for loss in profile.losses)
+    assert list(profile.kernels["name"]) == ["before"]
+    assert "CUPTI was shut down" in said and ("the sampler was refused" in said) == is_announced
+
+
 def test_the_copy_of_cupti_that_the_program_loaded_wins(machine):
     old = machine.libraries / "old/libcupti.so.12"
     machine.record(f"""

@@ -199,3 +199,21 @@ def test_nothing_is_switched_on_before_the_first_window(machine):
     profile = machine.record(program, "--on-signal", "USR1")
     assert list(profile.kernels["name"]) == ["late"] and not profile.losses
     assert {"cuLaunchKernel", "cuCtxSynchronize"} <= set(profile.calls["name"])
+    assert profile.devices["soc"].notna().all() and len(profile.devices)
+
+
+def test_a_tool_that_took_cupti_before_the_first_window_is_named(machine):
+    program = """
+        import ctypes
+        use()
+        listener = ctypes.CFUNCTYPE(None)(lambda: None)
+        assert ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), listener, None) == 0
+        os.kill(os.getppid(), 10)
+        while not gpuprof.is_recording(): time.sleep(0.01)
+        time.sleep(0.3)
+        with gpuprof.range("late"):
+            launch("late"), synchronize()
+    """
+    profile = machine.record(program, "--on-signal", "USR1")
+    assert list(profile.ranges["name"]) == ["late"]
+    assert any("another tool holds CUPTI" in loss.message for loss in profile.losses)

@@ -53,6 +53,7 @@ struct Cupti : Tracer {
   std::list<Buffer> buffers;
   size_t dropped = 0;
   std::atomic<int> times_dear{0};
+  std::atomic<bool> is_shut_down{false};
   bool client_clears = false, system_thread_ids = false;
 
   Cupti() { standin_attach(this); }
@@ -161,6 +162,8 @@ EXPORT CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_Callback
   if (kVersion >= 130000 && is_too_new) return CUPTI_ERROR_NOT_INITIALIZED;
   if (cupti.subscriber) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   cupti.subscriber = function;
+  ++cupti.times_dear;
+  cupti.is_shut_down = false;
   *handle = reinterpret_cast<CUpti_SubscriberHandle>(&cupti);
   return CUPTI_SUCCESS;
 }
@@ -182,6 +185,13 @@ EXPORT CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpt
       id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel || id == CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize;
   cupti.times_dear += on && is_frequent && domain == CUPTI_CB_DOMAIN_DRIVER_API;
   return toggle(cupti.watched, std::pair<int, uint32_t>(domain, id), on);
+}
+
+EXPORT CUptiResult cuptiGetCallbackState(uint32_t* is_on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,
+                                         CUpti_CallbackId id) {
+  LOCKED;
+  *is_on = cupti.watched.count({domain, id});
+  return cupti.subscriber ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 EXPORT CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
@@ -226,6 +236,7 @@ EXPORT CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 
 EXPORT CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
   dawdle("STANDIN_SLOW_DISABLE_MS");
+  if (cupti.is_shut_down) abort();  // the real one reads what it has freed
   return toggle(cupti.kinds, kind, false);
 }
 
@@ -253,6 +264,18 @@ EXPORT CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext, uint32_t, size_t
 EXPORT void standin_take_over() {
   cuptiActivityRegisterCallbacks([](uint8_t** buffer, size_t*, size_t*) { *buffer = nullptr; },
                                  [](CUcontext, uint32_t, uint8_t*, size_t, size_t) {});
+}
+
+// As after a fatal error, which is announced, or another tool's cuptiFinalize, which is not.
+EXPORT void standin_shut_down(bool is_announced) {
+  CUpti_StateData state{};
+  state.notification = {CUPTI_ERROR_HARDWARE_BUSY, "the sampler was refused"};
+  if (is_announced) cupti.subscriber(nullptr, CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR, &state);
+  LOCKED;
+  cupti.deliver([](const Buffer&) { return true; });
+  cupti.kinds.clear();
+  cuptiUnsubscribe(nullptr);
+  cupti.is_shut_down = true;
 }
 
 #ifndef OLD_RELEASE

@@ -94,8 +94,8 @@ bool GpuCounters::begin(const CUpti_CallbackData& launch, bool may_batch) {
   log_.gates.hold(launch, true);
   try {
     std::optional<MonitorTurn> turn;
+    if (!is_open_) turn.emplace();
     if (!profiler_) {
-      turn.emplace();
       context_ = context;
       log_.describe(profiler_.emplace(context, device_, log_.metrics, max_ranges));
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuprof.analysis.kernels.diagnosis.model import Kernel, Rank, Verdict
 from gpuprof.analysis.kernels.diagnosis.remedies import if_own
-from gpuprof.analysis.kernels.diagnosis.units import DRAM, MATRIX
+from gpuprof.analysis.kernels.diagnosis.units import DRAM, MATRIX, SHARED
 from gpuprof.analysis.wording import percent
 
 _DOMINANT = 0.35
@@ -42,12 +42,14 @@ def verdicts(kernel: Kernel) -> Iterator[Verdict]:
     barriers, shared = kernel["stall_barrier"], kernel["stall_shared_memory"]
     memory = kernel.total("stall_memory", "stall_memory_throttle")
     yield from waiting("barriers", "wait at barriers or fences", barriers, _BARRIER_STEP, Rank.CONTENTION)
-    if kernel.has(DRAM):
+    if kernel.has(SHARED):
         yield from waiting("latency", "wait for shared memory or special functions", shared, _SHARED_STEP, Rank.LATENCY)
+    else:
+        yield from waiting("shared memory", "wait for it", shared, _SHARED_QUESTION, Rank.CONTENTION)
+    if kernel.has(DRAM):
         rate = f", with DRAM at {percent(kernel[DRAM], 1)} of its peak"
         yield from waiting("latency", "wait for memory", memory, _MEMORY_LATENCY_STEP, Rank.LATENCY, rate)
     else:
-        yield from waiting("shared memory", "wait for it", shared, _SHARED_QUESTION, Rank.CONTENTION)
         yield from waiting("memory", "wait for memory", memory, _MEMORY_QUESTION, Rank.LATENCY)
     for reason, (words, step) in _OTHER_WAITS.items():
         yield from waiting("latency", words, kernel[f"stall_{reason}"], step, Rank.LATENCY)
