@@ -52,7 +52,7 @@ def times(factor: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     plural = "es" if noun.endswith(("ch", "ss")) else "s"
-    return f"{round(count, 1):,.1f}".removesuffix(".0") + f" {noun}{'' if count == 1 else plural}"
+    return f"{round(count, 1 if count < 10 else 0):,.1f}".removesuffix(".0") + f" {noun}{'' if count == 1 else plural}"
 
 
 def brief_shapes(shapes: object) -> str:

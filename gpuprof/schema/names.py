@@ -16,6 +16,7 @@ from pathlib import Path
 import pycxxfilt
 
 _DESCRIPTOR_SUFFIX = re.compile(r"(?:\.kd| \(\.kd\)| \[clone \.kd\])$")
+_ABI_TAG = re.compile(r"\[abi:\w+\]")
 
 
 def readable_name(raw_name: str) -> str:
@@ -31,8 +32,9 @@ def readable_names(raw_names: Iterable[str]) -> list[str]:
 
 
 def short_name(name: str) -> str:
-    """Drop a C++ name's return type, parameter list and PyTorch's namespaces, for narrow columns."""
+    """Drop a C++ name's return type, parameter list, ABI tags and PyTorch's namespaces, for narrow columns."""
     name = name.removeprefix("void ").replace("(anonymous namespace)::", "").replace("at::native::", "")
+    name = _ABI_TAG.sub("", name)
     if not name.endswith(")"):
         return name
     depth = 0

@@ -54,6 +54,7 @@ def test_rows_that_break_the_schema_are_refused_by_column_and_source(table, rows
         ("f", "f", "f"),
         ("_Z4copyIDF16_EvPT_.kd", "void copy<_Float16>(_Float16*)", "copy<_Float16>"),
         ("_Znot_mangled", "_Znot_mangled", "_Znot_mangled"),
+        ("_Z5relaxB2v1B4cw51i", "relax[abi:v1][abi:cw51](int)", "relax"),
         ("apply(void (*)(int)) [clone .kd]", "apply(void (*)(int))", "apply"),
     ],
 )

@@ -1,9 +1,9 @@
-"""Telling steady steps from warm-up and outliers, by their durations alone."""
+"""Telling steady steps from warm-up and outliers, by their durations."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuprof.store.arrays import Flags, Integers
+from gpuprof.store.arrays import NONE, Flags, Integers
 
 WARM_UP, STEADY, OUTLIER = "warm-up", "steady", "outlier"
 
@@ -13,6 +13,31 @@ _EARLY_STEPS = 5
 _RARE_SHARE = 0.1
 # A long step that comes this often, and at even distances, is part of the rhythm: a loader's workers take turns.
 _MAX_RHYTHM, _RHYTHMIC_SHARE = 100, 0.6
+
+
+def sized_states(
+    duration: Integers, work_ns: Integers, tokens: Integers, is_first: Flags, is_prefill: bool
+) -> NDArray[np.object_]:
+    """`states_of`, where a long prompt or a large batch is no outlier among small ones.
+
+    Steps are judged among those of like size. One with none of those is judged among all, and a prefill's work
+    varies even so. These stand out only if they are long, and also long for the GPU's work in them.
+    """
+    size = np.frexp(tokens)[1]
+    if (is_known := tokens != NONE).any():
+        size[~is_known] = np.bincount(size[is_known]).argmax()
+    state = np.full(len(duration), STEADY, object)
+    for alike in np.unique(size):
+        own = size == alike
+        is_alone = own.sum() == 1 and not own.all()
+        among = np.ones_like(own) if is_alone else own
+        found = states_of(duration[among], is_first[among])
+        if is_alone or is_prefill:
+            stretch = (1000 * duration[among] / np.maximum(work_ns[among], 1)).astype(np.int64)
+            is_slow = states_of(stretch, np.zeros(len(stretch), bool)) != STEADY
+            found[~(is_slow & (duration[among] > np.median(duration[among])))] = STEADY
+        state[own] = found[own[among]]
+    return state
 
 
 def states_of(duration: Integers, is_first: Flags) -> NDArray[np.object_]:

@@ -21,7 +21,7 @@ from gpuprof.analysis.timeline.intervals import Intervals, union
 from gpuprof.analysis.timeline.launches import Launches
 from gpuprof.analysis.timeline.loops import LaunchSequence, Loop, Trait, find_loop, is_generation
 from gpuprof.analysis.timeline.range_tree import RangeTree
-from gpuprof.analysis.timeline.states import STEADY, states_of
+from gpuprof.analysis.timeline.states import STEADY, sized_states
 from gpuprof.analysis.timeline.waits.causes import Cause
 from gpuprof.schema.names import short_name
 from gpuprof.store.arrays import EARLIEST, LATEST, NONE, Flags, Integers, integers, sorting, take
@@ -384,16 +384,13 @@ def _timed(
 
     is_whole = ~np.isin(np.arange(len(periods)), launched.index_of(missing))
     state = np.full(len(periods), None, object)
-    # A long prompt or a large batch is no outlier among small ones.
-    size = np.frexp(sizes[:, SIZES.index("tokens")])[1]
     work_ns = np.bincount(step + 1, work["duration"].to_numpy(), len(periods) + 1)[1:]
-    for name, alike in set(zip(phase.tolist(), size.tolist(), strict=True)):
-        own = (phase == name) & (size == alike)
+    for name in set(phase.tolist()):
+        own = phase == name
         # A first step has nothing missing if that was launched just before it begins.
         own = own & is_whole if (own & is_whole & ~is_first).any() or (own & is_whole & is_marked).any() else own
-        state[own] = states_of(periods.lengths[own], is_first[own])
-        if name == PREFILL:
-            state[own] = _prefill_states(state[own], periods.lengths[own], work_ns[own])
+        tokens = sizes[own, SIZES.index("tokens")]
+        state[own] = sized_states(periods.lengths[own], work_ns[own], tokens, is_first[own], name == PREFILL)
     return Steps(
         launched, periods, np.arange(len(periods)), phase, state, sizes, waited, is_marked, found[0].may_be_layers
     )
@@ -416,13 +413,6 @@ def _request_waits(free: Integers, start: Integers, end: Integers, phase: Texts,
     decoding, pause = sizes[:, SIZES.index("decoding")], start - free
     least = np.maximum(_MIN_REQUEST_WAIT_NS, (end - start) * (decoding == NONE))
     return np.where((phase == PREFILL) & (decoding <= 0) & (pause > least), pause, 0)
-
-
-def _prefill_states(state: Texts, duration: Integers, work_ns: NDArray[np.float64]) -> Texts:
-    """Prompts differ in length. So a prefill stands out only if it is long, and also long for the GPU's work in it."""
-    stretch = (1000 * duration / np.maximum(work_ns, 1)).astype(np.int64)
-    is_slow = states_of(stretch, np.zeros(len(state), bool)) != STEADY
-    return np.where(is_slow & (duration > np.median(duration)), state, STEADY)
 
 
 def _unseen_backlog_end(work: pd.DataFrame, is_own: Flags) -> int:

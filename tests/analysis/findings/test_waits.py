@@ -100,6 +100,32 @@ def test_a_host_that_is_slow_everywhere_is_launch_overhead(program):
     assert "As a graph, a step would take 2.02 ms" in found.evidence
 
 
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (("torch/_inductor/compile_fx.py:9", "cudagraphify.<locals>.run"), "host code"),
+        (("torch/_inductor/codecache.py:9", "CompiledFxGraph.__call__"), "host code"),
+        (("triton/compiler/compiler.py:9", "runner"), "host code"),
+        (("transformers/models/clip/modeling_clip.py:9", "get_image_features"), "host code"),
+        (("torch/_inductor/compile_fx.py:9", "compile_fx_inner"), "compilation"),
+        (("triton/compiler/compiler.py:9", "compile"), "compilation"),
+        (("data.py:9", "get_images"), "data loading"),
+    ],
+)
+def test_a_function_that_only_runs_the_model_is_no_cause(program, frame, cause):
+    job = loop(program, lambda job, _: spend(job, 30 * MS, ("train.py:29",), frame))
+    assert ranked(job)[0].kind == cause
+
+
+def test_what_only_the_first_step_meets_is_no_finding(program):
+    def load(job, number):
+        with job.line("train.py:29"):
+            job.call("cuModuleLoadData", 11 * MS if number == 0 else US)
+
+    job = loop(program, load, read_loss, kernels=(100 * MS,), steps=4)
+    assert job.profile().summary("step")["state"].tolist() == ["steady"] * 4 and not ranked(job)
+
+
 def test_a_wait_that_makes_no_driver_call_is_found(program):
     def block(job, _):
         spend(job, job.gpu_free - job.now + 100 * US, ("train.py:31",))

@@ -66,6 +66,18 @@ def test_an_engines_steps_have_phases_sizes_and_shares_of_the_peaks(program, cli
     assert by_size == [("decode", 2, 101), ("decode", 8, 151), ("prefill", 2, 2001)]
 
 
+@pytest.mark.parametrize(("idle_ms", "state"), [(50, "warm-up"), (0, "steady")])
+def test_a_first_step_with_a_size_of_its_own_is_warm_up_unless_its_work_explains_it(program, idle_ms, state):
+    job = program()
+    with job.range(ENGINES["vllm"](0, 0, 64)):
+        job.now += idle_ms * MS
+        job.run("aten::linear", [[64, WIDTH], [WIDTH, WIDTH]], "gemm", 8 * MS)
+        job.synchronize()
+    for _ in range(10):
+        serve(job, MS, decoding=4)
+    assert job.profile().summary("step")["state"].tolist() == [state, *["steady"] * 10]
+
+
 def test_a_stall_is_in_the_percentiles_and_not_in_the_mean(program):
     job = program()
     for step in range(50):

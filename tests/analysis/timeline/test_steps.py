@@ -7,8 +7,10 @@ from gpuprof.analysis.engine.filters import Selection, select
 from gpuprof.analysis.findings.overview import overview
 from gpuprof.analysis.timeline.gpu_timeline import main_timeline
 from gpuprof.analysis.timeline.intervals import divide
+from gpuprof.analysis.timeline.states import sized_states
 from gpuprof.plugins import Loss
 from gpuprof.report.views._shares import split_tables
+from gpuprof.store.arrays import NONE
 
 US = 1000
 
@@ -149,3 +151,9 @@ def test_a_step_that_does_not_wait_for_its_work_still_lasts_as_long(program):
         with job.step():
             job.kernel("gemm", 5000 * US)
     assert overview(job.recording()).headline.sentence.startswith("A step takes 5.00 ms")
+
+
+def test_a_first_step_of_unknown_size_is_judged_with_the_others():
+    durations, tokens = np.array([1281, 111, 112, 111, 116, 111]), np.array([NONE, *[16384] * 5])
+    states = sized_states(durations, np.full(6, 107), tokens, np.arange(6) == 0, is_prefill=False)
+    assert states.tolist() == ["warm-up", *["steady"] * 5]

@@ -47,6 +47,7 @@ _MIN_GAINS = dict.fromkeys([Cause.COPY, Cause.COMMUNICATION, Cause.DEPENDENCY, C
 # Two fixes may close the same gaps. Then a vague cause is given only if the other gains less than this of it.
 _VAGUE = (Cause.SYNCHRONIZATION, Cause.HOST_CODE, Cause.LAUNCH_OVERHEAD, Cause.COPY, Cause.DEPENDENCY)
 _NEARLY = 0.8
+_MIN_LATER_SHARE = 0.1
 _PLACELESS = {Cause.DEPENDENCY.label, Cause.COMMUNICATION.label}
 _UNSEEN_HOST = ("Something on the host", "Make it cheaper, or run it in the background.")
 
@@ -75,7 +76,7 @@ def findings(overview: Overview) -> Iterator[Finding]:
 def _distinct(gains: Gains) -> list[Fault]:
     """The faults that are worth fixing, less those that would gain nothing once another is fixed."""
     least = MIN_GAIN * gains.time_ns
-    worth = [each for each in gains.faults if _is_worth_fixing(gains, each)]
+    worth = [each for each in gains.faults if _is_worth_fixing(gains, each) and _recurs(gains, each)]
     # Where a cause leaves the GPU next to no idle time, removing it only makes up for another.
     worth = [each for each in worth if 2 * each.idle_ns >= least]
     worth.sort(key=lambda each: -(each.gain_ns or 0) * (_NEARLY if each.cause in _VAGUE else 1))
@@ -92,6 +93,15 @@ def _is_worth_fixing(gains: Gains, fault: Fault) -> bool:
     if (fault.gain_ns or 0) < share * gains.time_ns:
         return False
     return gains.unprofiled_ns is None or (gains.unprofiled_gain_ns(fault.change) or 0) >= share * gains.unprofiled_ns
+
+
+def _recurs(gains: Gains, fault: Fault) -> bool:
+    """What only the first steady step meets is the rest of the warm-up, too small for its length to show."""
+    if len(steps := gains.line.steps) < 3:
+        return True
+    idle = gains.idle[(gains.idle["cause"] == fault.cause) & gains.idle["place"].isin(fault.rows["place"])]
+    later = idle["idle_ns"][idle["start"] >= steps.periods.end[0]]
+    return bool(later.sum() >= _MIN_LATER_SHARE * idle["idle_ns"].sum())
 
 
 def _where(gains: Gains, place: int) -> str:
@@ -159,7 +169,7 @@ def _exposed_code(gains: Gains, fault: Fault) -> Iterator[str]:
     host, idle = gains.line.host, gains.idle[gains.idle["cause"] == Cause.SYNCHRONIZATION]
     spent = idle["idle_ns"].groupby(host.place.at(idle["start"].to_numpy())).sum()
     if (place := int(spent.idxmax())) not in (NONE, fault.place) and 3 * spent.max() >= spent.sum():
-        yield f"Then the GPU has nothing queued while other code runs{_where(gains, place)}."
+        yield f"After the wait, the GPU has nothing queued while other code runs{_where(gains, place)}."
 
 
 def _outliers(gains: Gains) -> Iterator[Finding]:
