@@ -1,6 +1,9 @@
-"""Counters for a training step of MLP blocks, beside Nsight Compute with the same metrics and kernels.
+"""Counters for a training step of MLP blocks, beside Nsight Compute on the same launches.
 
-python benchmarks/counters.py [--metrics default] [--layers 12] [--repeats 3]
+    python benchmarks/counters.py [--metrics default] [--layers 12] [--repeats 3]
+
+It sets `--collect counters` against `ncu --set full` (target: a quarter of the time). With `--metrics`, both read the
+same counters for every launch (target: half).
 """
 
 import argparse
@@ -17,8 +20,6 @@ import gpuprof
 from gpuprof.plugins.registry import default_registry
 from gpuprof.soc import find_soc
 from gpuprof.soc.metrics import required_counters
-
-TARGET = 0.5
 
 
 def work(tool: str, counters: list[str], layers: int, folder: Path) -> None:
@@ -39,7 +40,8 @@ def work(tool: str, counters: list[str], layers: int, folder: Path) -> None:
 
     step()
     began = time.perf_counter()
-    with gpuprof.profile(metrics=counters) if tool == "gpuprof" else torch.cuda.profiler.profile() as capture:
+    asked = {"metrics": counters} if counters else {"collect": "counters"}
+    with gpuprof.profile(**asked) if tool == "gpuprof" else torch.cuda.profiler.profile() as capture:
         step()
     found = {"step_seconds": time.perf_counter() - began}
     if tool == "gpuprof":
@@ -51,7 +53,8 @@ def work(tool: str, counters: list[str], layers: int, folder: Path) -> None:
 def measure(tool: str, counters: list[str], folder: Path) -> dict[str, float]:
     command = [sys.executable, *sys.argv, "--worker", tool, "--folder", str(folder)]
     if tool == "ncu":
-        choices = ["--clock-control", "none", "--profile-from-start", "off", "--metrics", ",".join(counters)]
+        asked = ["--metrics", ",".join(counters)] if counters else ["--set", "full"]
+        choices = ["--clock-control", "none", "--profile-from-start", "off", *asked]
         command = ["ncu", *choices, "--csv", "--page", "raw", "--log-file", str(folder / "ncu.csv"), *command]
     began = time.perf_counter()
     subprocess.run(command, check=True)
@@ -63,15 +66,16 @@ def measure(tool: str, counters: list[str], folder: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--metrics", default="default")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--metrics")
     parser.add_argument("--soc", default="h100")
     parser.add_argument("--layers", type=int, default=12)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="Keep both tools' last results here.")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    counters = required_counters(find_soc(options.soc, default_registry().socs()), options.metrics.split(","))
+    soc = find_soc(options.soc, default_registry().socs())
+    counters = required_counters(soc, options.metrics.split(",")) if options.metrics else []
     if options.worker:
         work(options.worker, counters, options.layers, options.folder)
         return
@@ -84,7 +88,6 @@ def main() -> None:
     for figure in ("kernels", "step_seconds", "process_seconds"):
         ours, theirs = (statistics.median(run[figure] for run in found) for found in runs.values())
         print(f"{figure}: gpuprof {ours:.4g}, ncu {theirs:.4g}, ratio {ours / theirs:.3f}")
-    print(f"The target for the step is a ratio of at most {TARGET}.")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,11 @@ def report(pairs: list[list[float]], profile: Path) -> None:
     costs = [100 * (sum(on for _, on in batch) / sum(off for off, _ in batch) - 1) for batch in batches]
     mean, margin = statistics.mean(costs), T_QUANTILE * statistics.stdev(costs) / BATCHES**0.5
     print(f"{len(pairs)} pairs. Unsampled step: {1e3 * statistics.mean(off for off, _ in pairs):.2f} ms")
-    print(f"sampling adds {mean:.2f} ± {margin:.2f}% (95% interval)")
+    print(f"sampling adds {mean:.2f} ± {margin:.2f}% to the mean step (95% interval)")
+    # A shared host disturbs some steps by half, which hardly moves a median.
+    costs = sorted(100 * (on / off - 1) for off, on in pairs)
+    low, high = (costs[round((len(costs) + side * 1.96 * len(costs) ** 0.5) / 2)] for side in (-1, 1))
+    print(f"in the median pair it adds {statistics.median(costs):.2f}% ({low:.2f} to {high:.2f})")
     samples = gpuprof.load(profile).table("stack_samples")
     print(f"{len(samples):,} rows; the median one lasts {samples['duration_ns'].median() / 1e6:.2f} ms")
 

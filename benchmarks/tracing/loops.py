@@ -1,12 +1,13 @@
 """What each way of recording adds to training and decoding, and how near `unprofiled_step_ns` comes to the truth.
 
-    python benchmarks/tracing/loops.py [--seconds 30] [--keep FOLDER]
+    python benchmarks/tracing/loops.py [--seconds 60] [--no-peers] [--keep FOLDER]
     python benchmarks/tracing/loops.py --report FOLDER
 
 Needs an NVIDIA GPU with 40 GiB, PyTorch and Triton. Record something with `gpuprof run` first, which calibrates.
-Every tool has a process of its own, and one process has none.
-They take short turns on the same cores, first all unprofiled and then with their tools. A slowdown is a process's
-time over that of the control in the same round, against the same ratio from before.
+Every tool has a process of its own, and one process has none. They take short turns on the same cores, first all
+unprofiled and then with their tools. A slowdown is a turn's time over the control's in the same round, against the same
+ratio from before. A shared host slows some turns by half, so the highest and lowest quarter of the ratios are left out.
+So are a tool's rare pauses then, which `overhead.py` counts.
 
 Targets: `ops` at most x1.15 on training, and estimates within 3%.
 """
@@ -21,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -32,26 +34,28 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from workloads import decoding_steps, small_kernels, training_step
 
 CONTROL = "none"
-CAPTURES = {
-    "gpuprof": {},
-    "gpuprof, ops": {"collect": "ops"},
-    "gpuprof, before a delay ends": {"delay": 3600},
-}
-ESTIMATED = [tool for tool, options in CAPTURES.items() if "delay" not in options]
-TOOLS = (CONTROL, *CAPTURES, "proton", "torch.profiler")
-STEPS_PER_TURN = {"training": 2, "eager decoding": 3, "replayed decoding": 8, "small kernels": 6}
-RECORDED_STEPS = 16
-T_QUANTILE = 2.1  # for about 20 rounds in all
+CAPTURES = {"gpuprof": {}, "gpuprof, ops": {"collect": "ops"}}
+PEERS = ("proton", "torch.profiler")
+STEPS_PER_TURN = {"training": 1, "eager decoding": 1, "replayed decoding": 3, "small kernels": 3}
+RECORDED_STEPS = 40
+TRIMMED = 0.25
 ALL_CORES = os.sched_getaffinity(0)
 # Cores differ in speed from moment to moment, so all workers take their turns on the same ones.
 OWN_CORES = sorted(ALL_CORES)[-2:]
 
+Times = dict[str, dict[str, list[list[float]]]]
+"""By tool and loop, the seconds of each step of each turn."""
+
+
+def all_loops() -> dict[str, Callable[[], object]]:
+    return dict(zip(STEPS_PER_TURN, (training_step(), *decoding_steps(), small_kernels()), strict=True))
+
 
 class Worker:
     def __init__(self, tool: str, folder: Path) -> None:
-        self.tool, self.folder, self.capture = tool, folder, None
-        self.steps = dict(zip(STEPS_PER_TURN, (training_step(), *decoding_steps(), small_kernels()), strict=True))
-        self.turn()
+        self.tool, self.folder, self.capture, self.steps = tool, folder, None, all_loops()
+        for loop in self.steps:
+            self.turn(loop)
         if CAPTURES.get(tool, {}).get("collect"):
             with gpuprof.profile("host", "ops"):  # builds the observer
                 pass
@@ -60,20 +64,16 @@ class Worker:
             if "autograd" in (thread / "comm").read_text():
                 os.sched_setaffinity(int(thread.name), OWN_CORES)
 
-    def turn(self) -> list[float]:
-        """Seconds for a step of each loop."""
+    def turn(self, loop: str) -> list[float]:
+        """Its first step, which meets another process's caches, is left out."""
         os.sched_setaffinity(0, OWN_CORES)
-        times = []
-        for name, count in STEPS_PER_TURN.items():
-            self.steps[name]()
+        ends = []
+        for _ in range(1 + STEPS_PER_TURN[loop]):
+            self.steps[loop]()
             torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(count):
-                self.steps[name]()
-            torch.cuda.synchronize()
-            times.append((time.perf_counter() - start) / count)
+            ends.append(time.perf_counter())
         os.sched_setaffinity(0, ALL_CORES)  # the tools' threads inherit this
-        return times
+        return np.diff(ends).tolist()
 
     def start(self) -> None:
         if self.tool in CAPTURES:
@@ -85,20 +85,21 @@ class Worker:
         elif self.tool == "torch.profiler":
             self.capture = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
             self.capture.start()
+        for loop in self.steps:
+            self.turn(loop)
+        if self.tool in CAPTURES:
+            self.capture.drain()
 
-    def forget(self) -> None:
-        self.capture.drain()
-
-    def record(self, name: str) -> None:
+    def record(self, loop: str) -> None:
         os.sched_setaffinity(0, OWN_CORES)
         for _ in range(RECORDED_STEPS):
             with gpuprof.range("step"):
-                self.steps[name]()
-        torch.cuda.synchronize()
+                self.steps[loop]()
+                torch.cuda.synchronize()
         os.sched_setaffinity(0, ALL_CORES)
 
-    def save(self, name: str) -> None:
-        self.capture.drain().save(recording_of(self.folder, self.tool, name), force=True)
+    def save(self, loop: str) -> None:
+        self.capture.drain().save(recording_of(self.folder, self.tool, loop), force=True)
 
 
 def recording_of(folder: Path, tool: str, loop: str) -> Path:
@@ -112,59 +113,51 @@ def serve(tool: str, folder: Path, connection) -> None:
     os._exit(0)  # torch.profiler takes seconds to free its events
 
 
-def ask(workers: dict, *request: object, only: list[str] | None = None) -> dict:
-    """All at once. A worker that has died is left out from then on."""
-    answers, asked = {}, [tool for tool in only or workers if tool in workers]
-    for tool in asked:
-        workers[tool].send(request)
-    for tool in asked:
-        try:
-            answers[tool] = workers[tool].recv()
-        except (EOFError, OSError):
-            print(f"{tool} failed", file=sys.stderr)
-            del workers[tool]
-    return answers
+def ask(workers: list, *request: object) -> list:
+    """All at once."""
+    for worker in workers:
+        worker.send(request)
+    return [worker.recv() for worker in workers]
 
 
-def rounds(workers: dict, seconds: float) -> dict[str, list]:
-    times, end = {tool: [] for tool in workers}, time.monotonic() + seconds
+def rounds(workers: dict, seconds: float) -> Times:
+    times, end = {tool: {loop: [] for loop in STEPS_PER_TURN} for tool in workers}, time.monotonic() + seconds
     while time.monotonic() < end:
-        for tool in random.sample(list(workers), len(workers)):
-            times[tool] += ask(workers, "turn", only=[tool]).values()
-    return {tool: times[tool][1:] for tool in workers}
+        for loop in STEPS_PER_TURN:
+            for tool in random.sample(list(workers), len(workers)):
+                times[tool][loop] += ask([workers[tool]], "turn", loop)
+    return times
 
 
-def slowdowns(before: dict, after: dict, tool: str) -> tuple[np.ndarray, np.ndarray]:
-    """For each loop, with the half-width of its 95% interval."""
-    means, errors = [], []
-    for times in (before, after):
-        logs = np.log(np.divide(times[tool], times[CONTROL]))
-        # A turn that the machine disturbed counts as one of the slowest tenth.
-        logs = np.clip(logs, *np.quantile(logs, [0.1, 0.9], axis=0))
-        means.append(logs.mean(axis=0))
-        errors.append(logs.std(axis=0, ddof=1) / 0.8 / len(logs) ** 0.5)
-    ratio = np.exp(means[1] - means[0])
-    return ratio, ratio * T_QUANTILE * np.hypot(*errors)
-
-
-def measure(folder: Path, seconds: float) -> None:
+def measure(folder: Path, seconds: float, tools: list[str]) -> None:
     workers, forking = {}, multiprocessing.get_context("fork")
-    for tool in TOOLS:
+    for tool in tools:
         workers[tool], theirs = forking.Pipe()
         forking.Process(target=serve, args=(tool, folder, theirs), daemon=True).start()
         theirs.close()
-    ask(workers, "turn")
+    ask(list(workers.values()), "turn", "training")
     before = rounds(workers, seconds * 0.45)
-    ask(workers, "start")
-    ask(workers, "turn")
-    ask(workers, "forget", only=ESTIMATED)
-    for name in STEPS_PER_TURN:
-        for tool in ESTIMATED:
-            ask(workers, "record", name, only=[tool])
-        ask(workers, "save", name, only=ESTIMATED)
+    for worker in workers.values():
+        ask([worker], "start")
+    for loop in STEPS_PER_TURN:
+        for tool in CAPTURES:
+            ask([workers[tool]], "record", loop)
+        ask([workers[tool] for tool in CAPTURES], "save", loop)
     (folder / "times.json").write_text(json.dumps([before, rounds(workers, seconds * 0.55)]))
     for worker in workers.values():
         worker.send(None)
+
+
+def slowdown(before: Times, after: Times, tool: str, loop: str) -> tuple[float, float]:
+    """With the half-width of its 95% interval."""
+    means, errors = [], []
+    for times in (before, after):
+        logs = np.log(np.median(times[tool][loop], axis=1) / np.median(times[CONTROL][loop], axis=1))
+        clipped = np.clip(logs, *np.quantile(logs, [TRIMMED, 1 - TRIMMED]))
+        means.append(logs[logs == clipped].mean())
+        errors.append(clipped.std(ddof=1) / (1 - 2 * TRIMMED) / len(logs) ** 0.5)
+    ratio = np.exp(means[1] - means[0])
+    return ratio, ratio * 2 * np.hypot(*errors)
 
 
 def estimated_slowdown(path: Path) -> float:
@@ -174,22 +167,27 @@ def estimated_slowdown(path: Path) -> float:
 
 
 def report(folder: Path) -> None:
+    def show(name: str, cells: list[str]) -> None:
+        print(f"{name:18}", *(f"{cell:20}" for cell in cells), flush=True)
+
     before, after = json.loads((folder / "times.json").read_text())
-    print(f"{len(before[CONTROL])} and {len(after[CONTROL])} rounds. Intervals are 95%.")
-    print(f"{'':30}", *(f"{name:20}" for name in STEPS_PER_TURN))
-    print(f"{'unprofiled, ms':30}", *(f"{1e3 * each:<20.3f}" for each in np.median(after[CONTROL], axis=0)))
-    measured = {tool: slowdowns(before, after, tool) for tool in after if tool != CONTROL}
-    for tool, (ratios, margins) in measured.items():
-        print(f"{tool:30}", *(f"{f'x{a:.3f} ± {b:.3f}':20}" for a, b in zip(ratios, margins, strict=True)))
-    print("error of unprofiled_step_ns", flush=True)
-    for tool in (each for each in ESTIMATED if each in measured):
-        estimates = [estimated_slowdown(recording_of(folder, tool, name)) for name in STEPS_PER_TURN]
-        print(f"{tool:30}", *(f"{each:<+20.1%}" for each in measured[tool][0] / estimates - 1), flush=True)
+    loops = list(after[CONTROL])
+    print(f"{len(before[CONTROL][loops[0]])} and {len(after[CONTROL][loops[0]])} rounds. Intervals are 95%.")
+    show("", loops)
+    show("unprofiled, ms", [f"{1e3 * np.median(after[CONTROL][loop]):.3f}" for loop in loops])
+    measured = {tool: [slowdown(before, after, tool, loop) for loop in loops] for tool in after if tool != CONTROL}
+    for tool, found in measured.items():
+        show(tool, [f"x{ratio:.3f} ± {margin:.3f}" for ratio, margin in found])
+    print("error of unprofiled_step_ns")
+    for tool in CAPTURES:
+        estimates = [estimated_slowdown(recording_of(folder, tool, loop)) for loop in loops]
+        show(tool, [f"{ratio / own - 1:+.1%}" for (ratio, _), own in zip(measured[tool], estimates, strict=True)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=30, help="for the turns")
+    parser.add_argument("--seconds", type=float, default=60, help="for the turns")
+    parser.add_argument("--no-peers", action="store_true", help="which leaves more turns for gpuprof")
     parser.add_argument("--keep", type=Path, help="only measure, into this folder")
     parser.add_argument("--report", type=Path, help="only report on such a folder, which needs no GPU")
     arguments = parser.parse_args()
@@ -197,7 +195,7 @@ def main() -> None:
         folder = arguments.report or arguments.keep or Path(scratch)
         if not arguments.report:
             folder.mkdir(parents=True, exist_ok=True)
-            measure(folder, arguments.seconds)
+            measure(folder, arguments.seconds, [CONTROL, *CAPTURES, *(() if arguments.no_peers else PEERS)])
         if not arguments.keep:
             report(folder)
 

@@ -18,16 +18,17 @@ COSTS = [
 ]
 
 
-def eager(program, kernel_ns, costs=COSTS, with_operators=False, launch_ns=10 * US):
-    """100 launches of 10 µs a step. Observing an operator takes another 2.6 µs."""
+def eager(program, kernel_ns, costs=COSTS, with_operators=False, launch_ns=10 * US, gap_ns=0):
+    """100 launches of 10 µs a step. Observing an operator takes another 4 µs."""
     job = program()
     job.tables["profiler_costs"] = costs
     for _ in range(8):
         with job.step():
             for _ in range(100):
+                job.now += gap_ns
                 if with_operators:
                     with job.op("aten::view"):
-                        job.now += 2600
+                        job.now += 4000
                 job.kernel("add", kernel_ns, correlation_id=job.call("cudaLaunchKernel", launch_ns))
             job.synchronize()
     return job.recording()
@@ -56,6 +57,11 @@ def kinds(recording):
 def test_the_hosts_cost_counts_only_until_the_gpu_sets_the_pace(program, kernel_us, expected_us, with_operators):
     recording = eager(program, kernel_us * US, with_operators=with_operators)
     assert unprofiled_step_ns(recording) == pytest.approx(expected_us * US, rel=0.003)
+
+
+def test_a_launch_after_a_frameworks_work_costs_more(program):
+    # Each takes 12 + 10 µs, of which 4 are the launch's recording, and 1.35 times that its surroundings'.
+    assert unprofiled_step_ns(eager(program, US, gap_ns=12 * US)) == pytest.approx(1261 * US, rel=0.003)
 
 
 def test_a_graph_pays_in_its_launch_and_in_each_node(program):

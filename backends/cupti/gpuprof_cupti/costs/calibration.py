@@ -5,11 +5,15 @@ It is a process of its own, since a process that has traced never gets all of it
 
 import ctypes
 import json
+import multiprocessing
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import byref, c_float, c_uint64, c_void_p
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +42,11 @@ KERNELS = 200
 CYCLES = (0, 2_000, 8_000)
 # Long enough to queue all the kernels behind it.
 _BLOCKING_CYCLES = 6_000_000
-_HOST_ROUNDS, _GPU_ROUNDS = 40, 5
+_HOST_ROUNDS, _GPU_ROUNDS, _TURNS = 3, 5, 60
 # Beyond this, something else is using the GPU.
 _MAX_SPREAD = 1.15
+
+_Turn = dict[str, float]
 
 
 class Bench:
@@ -107,36 +113,68 @@ class Bench:
             raise Error(f"{name} failed with error {status}")
 
 
-def timings(bench: Bench) -> dict[str, Any]:
-    """In ns for one launch, kernel or node."""
+def gpu_times(bench: Bench) -> dict[str, Any]:
+    """In ns for one kernel or node, at each of `CYCLES`."""
 
-    def each(times: list[float]) -> float:
-        return statistics.quantiles(times, n=4, method="inclusive")[0] / KERNELS
-
-    def on_gpu(work: Callable[[], None]) -> float:
+    def each(work: Callable[[], None]) -> float:
         times = bench.on_gpu(work)
         if statistics.median(times) > _MAX_SPREAD * min(times):
             raise Error("the GPU is busy with something else")
-        return each(times)
+        return statistics.quantiles(times, n=4, method="inclusive")[0] / KERNELS
 
     return {
-        "launch": each(bench.on_host(bench.launches(0))),
-        "node_launch": each(bench.on_host(bench.graph(0))),
-        "kernel": [on_gpu(bench.launches(cycles)) for cycles in CYCLES],
-        "node": [on_gpu(bench.graph(cycles)) for cycles in CYCLES],
+        "kernel": [each(bench.launches(cycles)) for cycles in CYCLES],
+        "node": [each(bench.graph(cycles)) for cycles in CYCLES],
     }
 
 
+def host_turn(bench: Bench) -> Callable[[], _Turn]:
+    """A function that times a launch and a replay's node, in ns, for a few milliseconds and on one core."""
+    works, cores = {"launch": bench.launches(0), "node_launch": bench.graph(0)}, os.sched_getaffinity(0)
+
+    def turn() -> _Turn:
+        os.sched_setaffinity(0, {max(cores)})
+        times = {kind: statistics.median(bench.on_host(work)) / KERNELS for kind, work in works.items()}
+        os.sched_setaffinity(0, cores)
+        return times
+
+    return turn
+
+
+def serve_turns(connection: Connection) -> None:
+    """The twin, which is never traced."""
+    connection.recv()
+    turn = host_turn(Bench())
+    while True:
+        connection.send(turn())
+        connection.recv()
+
+
 def calibrate(plan_file: Path) -> dict[str, Any]:
-    """`timings`, plain and traced, and the usual length of a launch call as the collector recorded it."""
-    bench = Bench()
-    bench.on_host(bench.launches(0))  # the clocks come up
-    plain = timings(bench)
+    """Times, plain and traced, and the usual length of a launch call as the collector recorded it.
+
+    A shared host's speed changes by more than tracing costs, so the traced turns alternate with a twin's.
+    """
+    forking = multiprocessing.get_context("fork")
+    twin, theirs = forking.Pipe()
+    forking.Process(target=serve_turns, args=(theirs,), daemon=True).start()
+    theirs.close()
+    turn = host_turn(bench := Bench())
+    plain_turns, plain = [turn() for _ in range(_TURNS // 4)], gpu_times(bench)
     collector.start(plan_file)
     try:
-        traced = timings(bench)
+        traced, turn, pairs = gpu_times(bench), host_turn(bench), []
+        for earlier in plain_turns * 4:
+            own, other = turn(), earlier
+            with suppress(EOFError, OSError):  # a GPU in exclusive mode refuses the twin
+                twin.send(None)
+                other = twin.recv()
+            pairs.append((own, other))
     finally:
         collector.stop()
+    for kind in plain_turns[0]:
+        traced[kind] = statistics.median(own[kind] for own, _ in pairs)
+        plain[kind] = traced[kind] * statistics.median(other[kind] / own[kind] for own, other in pairs)
     (process,) = Spool(plan_file.parent).processes
     lengths = [length for rows in process.rows("cupti.calls") for length in (rows["end"] - rows["start"]).tolist()]
     return {"plain": plain, "traced": traced, "recorded_launch": statistics.median(lengths)}

@@ -6,10 +6,14 @@ import pandas as pd
 from gpuprof.analysis.timeline.replay.graph import Change, Floats, Graph, Spared
 from gpuprof.store.arrays import NONE, Integers, integers
 
-# A program's calls meet colder caches than the calibration's, and so does the recording of them.
-_MAX_COLDNESS = 3
-# What observing an operator costs, against recording a launch: about 1.1 µs to 1.7 in PyTorch's eager loops.
-_OPERATOR_SHARE = 0.65
+# Colder caches or a slower host make a call longer than the calibration's, and its recording dearer.
+_LENGTH_FACTORS = 0.6, 3
+# The calibration launches back to back. Recording also slows the other calls that a framework makes before a launch,
+# and evicts its code. That costs a multiple of the launch's own cost, which grows with the time since the last launch.
+# The multiples are fitted to PyTorch's eager loops.
+_GAPS_NS, _GAP_FACTORS = (1_500, 12_000, 40_000), (0, 1.35, 3.2)
+# What observing an operator costs, against recording a launch, in the same loops.
+_OPERATOR_SHARE = 1
 # What torch.profiler adds to a launch, to an operator with its shapes, and to each Python call or return.
 _TORCH_LAUNCH_NS, _TORCH_OPERATOR_NS, _TORCH_PYTHON_NS = 3_000, 2_000, 300
 
@@ -25,11 +29,17 @@ def own_cost(graph: Graph) -> Change | None:
     start, end, nodes = _launch_calls(graph)
     lengths, is_plain = end - start, nodes == 0
     replaying = nodes * _costs(of["node launch"], lengths / np.maximum(nodes, 1))
-    on_host = np.minimum(np.where(is_plain, _costs(of["launch"], lengths), replaying), lengths)
+    launching = _costs(of["launch"], lengths)
+    on_host = np.minimum(np.where(is_plain, launching, replaying), lengths)
     launch_ns = np.median(on_host[is_plain]) if is_plain.any() else of["launch"]["cost_ns"].iloc[0]
+    operators = _at(graph, _operator_starts(graph), _OPERATOR_SHARE * launch_ns)
+    resumed = np.sort(np.concatenate([start[:1], end, graph.line.host.waits["end"].to_numpy()]))
+    since = np.maximum(resumed[np.searchsorted(resumed, start, "right") - 1], start - _GAPS_NS[-1])
+    gaps = np.maximum(start - since - (operators.until(start) - operators.until(since)), 0)
+    before = np.minimum(launching * np.interp(gaps, _GAPS_NS, _GAP_FACTORS), gaps / 2) * is_plain
     return Change(
         shorter_ns=np.where(work["is_replayed"], node_ns, kernel_ns) * (work["kernel"] != NONE).to_numpy(),
-        spared=(Spared(start, end, on_host), _at(graph, _operator_starts(graph), _OPERATOR_SHARE * launch_ns)),
+        spared=(Spared(start, end, on_host), Spared(since, start, before), operators),
     )
 
 
@@ -50,7 +60,7 @@ def _launch_calls(graph: Graph) -> list[Integers]:
 def _costs(calibrated: pd.DataFrame, lengths: np.ndarray) -> Floats:
     """Of these calls. It grows with a call's length, unless that is so great that the call must have waited."""
     usual_ns, cost_ns = calibrated.iloc[0]
-    return np.asarray(cost_ns * np.clip(lengths / max(usual_ns, 1), 1, _MAX_COLDNESS))
+    return np.asarray(cost_ns * np.clip(lengths / max(usual_ns, 1), *_LENGTH_FACTORS))
 
 
 def _operator_starts(graph: Graph) -> Integers:
