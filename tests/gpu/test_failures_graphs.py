@@ -74,3 +74,46 @@ def test_the_fault_of_such_a_graph_from_before_the_capture_is_explained(gpu):
             cuda.replay(graph, 3)
         assert "tracing it causes this fault" in said(capture.result) or cuda.kernels_executed() == 12
     """)
+
+
+@pytest.mark.parametrize("collect", ["trace", "ops"])
+@pytest.mark.parametrize("graph", ["make_graph(4)", "make_conditional_graph(1, 4)", "make_relaunching_graph(4)"])
+def test_a_graph_from_before_a_delay_still_runs(gpu, graph, collect):
+    program = f"""
+        cuda.use()
+        graph, replays = cuda.{graph}, 3
+        while not gpuprof.is_recording():
+            cuda.replay(graph, 1); cuda.synchronize()
+        time.sleep(0.1)
+        before = cuda.kernels_executed()
+        cuda.replay(graph, replays); cuda.synchronize()
+        print(cuda.kernels_executed() - before)
+    """
+    profile = gpu.record(program, "--delay=3", "--collect", collect)
+    assert gpu.done.stdout == "12\n" and len(profile.kernels) >= 3
+
+
+def test_cupti_starts_late_beside_threads_that_replay_pytorchs_graphs(gpu):
+    program = """
+        import threading, torch
+        counts, graphs = torch.zeros(3, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(3)]
+        for count, graph in zip(counts, graphs):
+            with torch.cuda.graph(graph):
+                count.add_(1)
+        replays, is_over = [0] * 3, threading.Event()
+        def serve(number):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                while not is_over.is_set():
+                    graphs[number].replay()
+                    replays[number] += 1
+        threads = [threading.Thread(target=serve, args=(number,)) for number in range(3)]
+        [thread.start() for thread in threads]
+        os.kill(os.getppid(), 10)
+        time.sleep(1.5); is_over.set()
+        [thread.join() for thread in threads]
+        torch.cuda.synchronize()
+        assert counts.tolist() == replays
+    """
+    profile = gpu.record(program, "--on-signal=USR1")
+    assert profile.kernels["graph_id"].nunique() == 3
+    assert "their graph's capture was not seen" in " ".join(profile.notes)

@@ -66,7 +66,11 @@ def test_bert_matches_its_trace_from_an_mi300x(samples, tmp_path):
     live = gpuprof.load(tmp_path / "live.gpuprof")
     assert share_matched(live, amd, ("op", "op_name", "range")) >= 0.99
     # The trace is from an older transformers, whose BERT has `add_` and `eq` where today's has `add` and `to`.
-    assert share_matched(live, amd) >= 0.98
+    rows = gpuprof.compare(live, amd).rows
+    rewritten = {f"the rest of nn.Module: {module}_0" for module in ("BertEmbeddings", "BertModel")}
+    assert set(rows["name"][rows["matched_by"] != "op"]) == rewritten
+    # Of the trace's 388 µs, these two and the `add` beside `add_`, which cannot be told from today's second one.
+    assert rows["candidate_ns"][rows["matched_by"] != "op"].sum() == 2565 + 4048 + 2324
 
 
 def test_a_replayed_training_step_has_the_operators_of_an_eager_one(tmp_path):

@@ -14,3 +14,9 @@ def test_nearly_all_of_a_step_has_a_model(gpu):
     rows = profile.summary("op")
     assert not profile.losses and rows.dropna(subset="share_of_peak")["share"].sum() > 0.9
     assert rows.query("bound == 'compute'")["share_of_peak"].max() < 1
+
+
+def test_a_graph_that_follows_autotuning_does_not_fault(gpu):
+    pytest.importorskip("flax")
+    profile = gpu.record(Path(__file__).with_name("programs").joinpath("xla_autotuned.py").read_text())
+    assert not profile.losses and len(profile.summary("step")) == 12

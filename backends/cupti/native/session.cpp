@@ -294,7 +294,8 @@ void Session::end() {
     flush_until_all_are_back(0);
     if (Buffers::instance().lent()) flush_until_all_are_back(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     count_dropped();
-    if (const size_t kept = Buffers::instance().lent()) spool.log(event("buffers_kept").number("count", kept));
+    if (const size_t kept = Buffers::instance().lent(); kept && may_call_cupti)
+      spool.log(event("buffers_kept").number("count", kept));
     Buffers::instance().close();
     writer_.join();
     never_throw([this] { gpus.report_fault(); });
@@ -394,7 +395,8 @@ void Session::drain(bool settled) {
   std::lock_guard lock(drain_mutex_);
   look_for_shutdown();
   for (const auto& feature : features_) feature->drain(settled);
-  CUPTI(cuptiActivityFlushAll)(0);
+  // With CUPTI 13.0, flushes that have nothing to hand over can make a later graph fault on the GPU, such as XLA's.
+  if (settled || Buffers::instance().lent()) CUPTI(cuptiActivityFlushAll)(0);
   count_dropped();
   gpus.report_fault();
   watch_clock();

@@ -13,8 +13,8 @@ namespace {
 constexpr int64_t kNever = int64_t{1} << 62;
 // Enough for this thread to wake, and for a launch that lies across an edge to finish.
 constexpr int64_t kMarginNs = 2'000'000;
-// The first time, CUPTI also sets up its buffers on the GPU.
-constexpr int64_t kFirstLeadNs = 100'000'000;
+// The first time, CUPTI has to start, and to set up its buffers on the GPU.
+constexpr int64_t kFirstLeadNs = 600'000'000;
 // The system clock can be set meanwhile.
 constexpr int64_t kMaxSleepNs = 1'000'000'000;
 constexpr int64_t kSignalPollNs = 100'000'000;

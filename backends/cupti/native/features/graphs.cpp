@@ -1,5 +1,8 @@
 // When and where each graph node was captured, and which nodes are copies of it. Replays cost nothing more.
+#include <link.h>
+
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "launch_calls.h"
@@ -31,6 +34,14 @@ uint64_t instantiation_flags(CUpti_CallbackId id, const void* data) {
   return parameters ? parameters->flags : 0;
 }
 
+// PyTorch and JAX have no way to launch a graph from a kernel.
+bool runs_on_framework() {
+  const auto is_framework = [](dl_phdr_info* library, size_t, void*) -> int {
+    return std::strstr(library->dlpi_name, "libtorch_cuda") || std::strstr(library->dlpi_name, "xla_cuda_plugin");
+  };
+  return dl_iterate_phdr(is_framework, nullptr);
+}
+
 class Graphs : public Feature {
  public:
   explicit Graphs(Session& session) : session_(session), nodes_(session.spool.rows<NodeRow>("cupti.graph_nodes")) {
@@ -40,8 +51,9 @@ class Graphs : public Feature {
     }
   }
 
-  // Before a window, operators are all that is recorded around a capture.
-  bool needs_cupti_at_once() const override { return session_.plan.collects("ops"); }
+  // Operators are recorded around a capture even before a window. And a graph that launches others faults on the GPU
+  // if it was built before CUPTI started.
+  bool needs_cupti_at_once() const override { return session_.plan.collects("ops") || !runs_on_framework(); }
 
   void start() override {
     session_.watch(CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED);

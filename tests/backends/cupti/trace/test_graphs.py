@@ -102,7 +102,7 @@ def test_a_graph_from_before_the_capture_is_unattributed(machine):
 
 def test_a_graph_from_before_a_delay_is_no_loss(machine):
     text = """
-        use(), capture()
+        load_as_pytorch(), use(), capture()
         while not gpuprof.is_recording():
             time.sleep(0.01)
         with gpuprof.range("decode"):

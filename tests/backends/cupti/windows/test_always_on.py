@@ -119,7 +119,7 @@ def test_a_signal_opens_a_window_in_every_process_and_reaches_none(machine, opti
             for state in awaited:
                 for _ in pids:
                     await_tracing(running, state)
-            time.sleep(0.1)  # the first time, tracing comes on that long before the window opens
+            time.sleep(0.3)  # the first time, tracing comes on up to that long before the window opens
 
     first, second = record(machine, send, "--on-signal=sigusr1", *options, processes=2)
     assert len(first) == windows and first[:, 1].tolist() == second[:, 1].tolist()
@@ -184,13 +184,16 @@ def test_a_delay_and_a_duration_make_one_window(machine):
     assert 0.5 <= since < until == 3
 
 
-def test_nothing_is_switched_on_before_the_first_window(machine):
-    program = """
+@pytest.mark.parametrize("is_pytorch", [True, False])
+def test_nothing_is_switched_on_before_the_first_window(machine, is_pytorch):
+    """Any other program may launch graphs on the GPU, for which CUPTI must have started."""
+    program = f"""
         import ctypes
+        {"load_as_pytorch()" * is_pytorch}
         use()
         cupti = ctypes.CDLL("libcupti.so.13")
         launch("early"), synchronize()
-        assert cupti.standin_times_dear() == 0
+        assert cupti.standin_times_dear() == {int(not is_pytorch)}
         os.kill(os.getppid(), 10)
         while not cupti.standin_tracing_cost(): time.sleep(0.01)
         time.sleep(0.3)
@@ -205,6 +208,7 @@ def test_nothing_is_switched_on_before_the_first_window(machine):
 def test_a_tool_that_took_cupti_before_the_first_window_is_named(machine):
     program = """
         import ctypes
+        load_as_pytorch()
         use()
         listener = ctypes.CFUNCTYPE(None)(lambda: None)
         assert ctypes.CDLL("libcupti.so.13").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), listener, None) == 0

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import subprocess
 import threading
 import time
 
@@ -14,6 +15,12 @@ def use(device=0):
     assert driver.cuInit(0) == 0
     assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
     driver.cuCtxSetCurrent(context)
+
+
+def load_as_pytorch():
+    """An empty library with the name of PyTorch's."""
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", "libtorch_cuda.so"], check=True)
+    ctypes.CDLL("./libtorch_cuda.so")
 
 
 def launch(name="kernel", ns=1000, count=1, stream=0, block=(128, 1, 1), shared=0, seconds=0):

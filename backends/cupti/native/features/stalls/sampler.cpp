@@ -41,7 +41,7 @@ Sampler::Sampler(CUcontext context, const SamplerSettings& settings, Reader read
     : context_(context), reader_(std::move(reader)) {
   load_perfworks();
   CUpti_PCSamplingEnableParams enable{CUpti_PCSamplingEnableParamsSize, nullptr, context};
-  check(CUPTI(cuptiPCSamplingEnable)(&enable), "start PC sampling");
+  check(CUPTI(cuptiPCSamplingEnable)(&enable), "enable PC sampling");
   try {
     list_reasons();
     configure(settings);
