@@ -1,5 +1,9 @@
 """A graph with cuBLAS inside, first launched after XLA has tuned its products for some seconds."""
 
+import os
+
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
 import jax
 import numpy as np
 import optax
