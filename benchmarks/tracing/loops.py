@@ -107,6 +107,7 @@ def recording_of(folder: Path, tool: str, loop: str) -> Path:
 
 
 def serve(tool: str, folder: Path, connection) -> None:
+    multiprocessing.current_process().daemon = False  # or gpuprof would write each range to disk as it ends
     worker = Worker(tool, folder)
     while request := connection.recv():
         connection.send(getattr(worker, request[0])(*request[1:]))

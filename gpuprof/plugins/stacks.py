@@ -65,6 +65,9 @@ class LocalPaths:
     def _by_place(self, path: Path) -> SourceFile:
         if path.is_relative_to(_OWN):
             return SourceFile(str(path.relative_to(_OWN.parent)), False)
+        # A library may generate a module in a temporary file, and name that after the module.
+        if "." in path.stem and _PACKAGES.fullmatch(path.stem.partition(".")[0]):
+            return SourceFile(path.name, False)
         package = path
         while package != package.parent and _exists(package.parent / "__init__.py"):
             package = package.parent

@@ -15,6 +15,7 @@ from gpuprof.plugins.stacks import LocalPaths, foreign_files
         ("/home/al/.venv/bin/torchrun", "torchrun", False),
         ("<frozen importlib._bootstrap>", "<frozen importlib._bootstrap>", False),
         ("<eval_with_key>.3 from /home/al/model.py:7 in forward", "<eval_with_key>", False),
+        ("/tmp/torch_geometric.nn.conv_propagate_h6.py", "torch_geometric.nn.conv_propagate_h6.py", False),
         ("<stdin>", "<stdin>", True),
         ("/home/al/train.py", "train.py", True),
         ("/mnt/home/al/work/train.py", "train.py", True),

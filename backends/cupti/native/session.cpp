@@ -156,18 +156,24 @@ void Session::set_tracing(bool on) {
 
 // If another tool has taken CUPTI meanwhile, the next window tries again.
 void Session::wake() {
-  try {
-    if (!subscriber_) {
-      subscribe();
-      set_up_cupti();
-      gpus.adopt_existing_contexts();
-      gpus.on_cuda_started();
+  const auto succeeds = [this](const auto& action) {
+    try {
+      return action(), true;
+    } catch (const std::exception& error) {
+      never_throw([&] { spool.log(event("failed").text("message", error.what())); });
+      return false;
     }
-    is_dormant_ = false;
-    for (const auto& feature : features_) feature->may_start_late() ? feature->start() : feature->set_tracing(true);
-  } catch (const std::exception& error) {
-    never_throw([&] { spool.log(event("failed").text("message", error.what())); });
-  }
+  };
+  const auto start_cupti = [this] {
+    if (!subscriber_) subscribe();
+    set_up_cupti();
+    gpus.adopt_existing_contexts();
+    gpus.on_cuda_started();
+  };
+  if (!is_set_up_ && !succeeds(start_cupti)) return;
+  is_dormant_ = false;
+  for (const auto& feature : features_)
+    succeeds([&] { feature->may_start_late() ? feature->start() : feature->set_tracing(true); });
 }
 
 void Session::time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on) {
@@ -237,6 +243,7 @@ void Session::set_up_cupti() {
   check(CUPTI(cuptiActivityRegisterCallbacks)(lend_buffer, take_buffer_back), "give CUPTI buffers");
   size_t dropped_before_us = 0;
   CUPTI(cuptiActivityGetNumDroppedRecords)(nullptr, 0, &dropped_before_us);
+  is_set_up_ = true;
 }
 
 void Session::begin() {
@@ -359,7 +366,8 @@ void Session::read_buffer(Buffers::Filled buffer) {
     for (const auto& feature : features_) is_known |= feature->on_record(*record);
     if (!is_known) ++unknown_kinds[record->kind];
   }
-  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) spool.log(event("broken_buffer").number("count", 1));
+  // After a shutdown the rest is not read, since the names in it point into CUPTI's memory.
+  if (result != CUPTI_ERROR_MAX_LIMIT_REACHED && may_call_cupti) spool.log(event("broken_buffer").number("count", 1));
   for (const auto& [kind, count] : unknown_kinds)
     spool.log(event("unknown").number("kind", kind).number("count", count));
 }
@@ -413,7 +421,7 @@ void Session::look_for_shutdown() {
 
 void Session::on_shutdown() {
   if (may_call_cupti.exchange(false))
-    spool.loss("cut_short", "CUPTI was shut down while the program ran, so later GPU work is missing.");
+    spool.loss("cut_short", "CUPTI was shut down while the program ran, so GPU work is missing from just before then.");
 }
 
 void Session::count_dropped() {

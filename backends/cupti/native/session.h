@@ -82,6 +82,7 @@ class Session {
   std::mutex tick_mutex_, drain_mutex_, messages_mutex_;
   std::condition_variable tick_;
   bool is_stopping_ = false, is_tick_due_ = false;
+  bool is_set_up_ = false;
   bool is_dormant_ = false;  // the features that may start late have not
   std::set<std::string> cupti_messages_;
   int64_t clock_offset_ns_;

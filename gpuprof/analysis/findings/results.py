@@ -103,8 +103,13 @@ class Overview:
         return f"{duration(steady_ns / steps)} in {counted(count / steps, noun)}{' a step' * bool(self.steps)}"
 
 
-def prediction(gains: Gains, condition: str, gain_ns: int) -> str:
+def prediction(gains: Gains, condition: str, gain_ns: int, unprofiled_gain_ns: int | None = None) -> str:
     """ "Without it a step would take 17.8 ms (2.9x).", where the condition is "Without it"."""
     left = max(gains.time_ns - gain_ns, 1)
     subject = "a step" if len(gains.line.steps) else "the run"
-    return f"{condition} {subject} would take {duration(left)} ({times(gains.time_ns / left)})."
+    speedup = times(gains.time_ns / left)
+    if gains.unprofiled_ns and unprofiled_gain_ns is not None:
+        unprofiled = gains.unprofiled_ns / max(gains.unprofiled_ns - unprofiled_gain_ns, 1)
+        if unprofiled * (1 + NOTABLE_SHARE) < gains.time_ns / left:
+            speedup += f", or {times(unprofiled)} unprofiled"
+    return f"{condition} {subject} would take {duration(left)} ({speedup})."

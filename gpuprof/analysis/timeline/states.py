@@ -11,6 +11,7 @@ _WARM_UP_RATIO, _OUTLIER_RATIO = 1.2, 2
 # Graph capture and the rebuilding of gradient buckets come a few steps in, after some of ordinary length.
 _EARLY_STEPS = 5
 _RARE_SHARE = 0.1
+_MIN_JUDGED = 4
 # A long step that comes this often, and at even distances, is part of the rhythm: a loader's workers take turns.
 _MAX_RHYTHM, _RHYTHMIC_SHARE = 100, 0.6
 
@@ -20,7 +21,7 @@ def sized_states(
 ) -> NDArray[np.object_]:
     """`states_of`, where a long prompt or a large batch is no outlier among small ones.
 
-    Steps are judged among those of like size. One with none of those is judged among all, and a prefill's work
+    Steps are judged among those of like size. One with too few of those is judged among all, and a prefill's work
     varies even so. These stand out only if they are long, and also long for the GPU's work in them.
     """
     size = np.frexp(tokens)[1]
@@ -29,13 +30,16 @@ def sized_states(
     state = np.full(len(duration), STEADY, object)
     for alike in np.unique(size):
         own = size == alike
-        is_alone = own.sum() == 1 and not own.all()
+        is_alone = own.sum() < _MIN_JUDGED and not own.all()
         among = np.ones_like(own) if is_alone else own
         found = states_of(duration[among], is_first[among])
         if is_alone or is_prefill:
             stretch = (1000 * duration[among] / np.maximum(work_ns[among], 1)).astype(np.int64)
             is_slow = states_of(stretch, np.zeros(len(stretch), bool)) != STEADY
             found[~(is_slow & (duration[among] > np.median(duration[among])))] = STEADY
+        elif len(usual := work_ns[own & ~is_first]) > 1:
+            # A first step that was found from repeats may have lost its beginning to the optimizer's set-up.
+            found[is_first[own] & (work_ns[own] * _WARM_UP_RATIO < usual.min())] = WARM_UP
         state[own] = found[own[among]]
     return state
 
@@ -79,7 +83,7 @@ def _warm_up_count(duration: Integers) -> int:
 
 
 def _is_outlier(duration: Integers) -> Flags:
-    if len(duration) < 4:
+    if len(duration) < _MIN_JUDGED:
         return np.zeros(len(duration), bool)
     is_long = duration > _OUTLIER_RATIO * _usual_range(duration)[1]
     if _has_rhythm(np.flatnonzero(is_long), len(duration)):

@@ -27,8 +27,8 @@ class _Run(NamedTuple):
 
 
 def is_tuning(part: Part, kernels: pd.DataFrame) -> Flags:
-    """For the rows of `Launches.kernels`: every candidate's timed launches, and the fills between them."""
-    found = np.zeros(len(kernels), bool)
+    """For the rows of `Launches.kernels`: candidates' timed launches, the fills between them, and XLA's checks."""
+    found = matches(kernels["name"], pattern("traits", "tuning"))
     is_fill = matches(kernels["name"], pattern("kernels", "cache_fills"))
     if is_fill.sum() < 2 * _MIN_TIMED:
         return found

@@ -35,6 +35,7 @@ def lines_table(gains: Gains) -> TableView:
     rows = line_table(line.host, gains.idle, launched, len(line.steps))
     basis = "Times are per steady step. " * bool(len(line.steps))
     footnote = f"{basis}Time in a library counts for the line that called it. Host time adds up threads and workers."
+    footnote += " Lines are sampled, so a brief launch may count for its neighbour."
     return TableView("lines", "Lines", rows, _FIELDS, footnote)
 
 

@@ -117,6 +117,19 @@ def test_a_function_that_only_runs_the_model_is_no_cause(program, frame, cause):
     assert ranked(job)[0].kind == cause
 
 
+def test_a_graph_is_advised_with_the_waits_that_it_could_not_hold(program):
+    def layers(job, _):
+        with job.line("train.py:29"):
+            for layer in range(100):
+                job.now += 40 * US
+                job.kernel("gemm", 20 * US)
+                if layer % 25 == 24:
+                    job.synchronize()
+
+    first = ranked(loop(program, layers, kernels=()))[0]
+    assert first.evidence.endswith("No graph can hold a wait for the GPU, and a step has 4.")
+
+
 def test_what_only_the_first_step_meets_is_no_finding(program):
     def load(job, number):
         with job.line("train.py:29"):
@@ -185,7 +198,7 @@ def test_no_cause_is_claimed_where_work_is_missing(program):
 @pytest.mark.parametrize(
     ("name", "sentence"),
     [
-        ("train-item-ops", "1. Synchronization keeps the GPU waiting for 3.18 ms a step: train.py:21"),
+        ("train-item-ops", "1. Synchronization keeps the GPU waiting for 3.03 ms a step: train.py:21"),
         ("train-pageable", "1. A pageable copy keeps the GPU waiting for 9.99 ms a step, at 7.5 GB/s"),
         ("train-loader-ops", "1. Data loading keeps the GPU waiting for 36.3 ms a step: train.py:38"),
         ("llm-eager", "1. Launch overhead"),

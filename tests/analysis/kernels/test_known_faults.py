@@ -145,6 +145,13 @@ def test_autotunings_losers_are_neither_the_kernel_nor_steps(cli, samples):
     assert not any(row["is_fault"] or "Fill" in row["name"] for row in content["diagnosis"])
 
 
+def test_xlas_autotuner_gets_no_advice(program):
+    job = program()
+    for name in ("stream_executor::gpu::(anonymous namespace)::DelayKernel", "gemm_fusion_dot"):
+        job.kernel(name, 10**6, grid_x=1, block_x=32, registers=16)
+    assert diagnose(job.recording())["name"].tolist() == ["gemm_fusion_dot"]
+
+
 def test_operators_and_the_roofline_agree_with_the_diagnosis(cli, samples):
     path = samples / "planted/kernels.gpuprof.zip"
     operators = by_name(summary(cli, path, "--by", "op")["rows"])

@@ -65,7 +65,7 @@ def test_start_up_is_not_called_idle_time(cli, planted):
 
 
 def test_an_outlier_is_stated_apart(cli, planted):
-    assert "step 31 took 716 ms, 40 times the others" in cli("summary", planted("train-gc")).out
+    assert "step 31 took 716 ms, 41 times the others" in cli("summary", planted("train-gc")).out
 
 
 def test_overlapping_waits_count_once(cli, planted):

@@ -157,3 +157,19 @@ def test_a_first_step_of_unknown_size_is_judged_with_the_others():
     durations, tokens = np.array([1281, 111, 112, 111, 116, 111]), np.array([NONE, *[16384] * 5])
     states = sized_states(durations, np.full(6, 107), tokens, np.arange(6) == 0, is_prefill=False)
     assert states.tolist() == ["warm-up", *["steady"] * 5]
+
+
+@pytest.mark.parametrize(
+    ("durations", "work", "tokens", "unsteady"),
+    [
+        ([5000, 3000, *[10] * 20], [8] * 22, [64, 64, *[512] * 20], [0, 1]),
+        ([*[10] * 9, 900, *[10] * 9, 900], [8] * 20, [*[512] * 9, 64] * 2, [9, 19]),
+        ([*[10] * 9, 90, *[10] * 9, 90], [*[8] * 9, 88] * 2, [*[512] * 9, 8192] * 2, []),
+        ([291, *[320] * 9], [146, *[317] * 9], [NONE] * 10, [0]),
+    ],
+    ids=["warm-up of a rare size", "stalls of a rare size", "large batches", "a first step that was cut"],
+)
+def test_sizes_and_work_tell_which_steps_stand_out(durations, work, tokens, unsteady):
+    is_first = np.arange(len(work)) == 0
+    states = sized_states(*map(np.array, (durations, work, tokens)), is_first, is_prefill=False)
+    assert np.flatnonzero(states != "steady").tolist() == unsteady

@@ -141,13 +141,15 @@ def host_turn(bench: Bench) -> Callable[[], _Turn]:
     return turn
 
 
-def serve_turns(connection: Connection) -> None:
-    """The twin, which is never traced."""
-    connection.recv()
-    turn = host_turn(Bench())
-    while True:
-        connection.send(turn())
+def serve_turns(connection: Connection, parents_end: Connection) -> None:
+    """The twin, which is never traced. It ends with its parent, however that does."""
+    parents_end.close()
+    with suppress(EOFError, OSError):
         connection.recv()
+        turn = host_turn(Bench())
+        while True:
+            connection.send(turn())
+            connection.recv()
 
 
 def calibrate(plan_file: Path) -> dict[str, Any]:
@@ -157,7 +159,7 @@ def calibrate(plan_file: Path) -> dict[str, Any]:
     """
     forking = multiprocessing.get_context("fork")
     twin, theirs = forking.Pipe()
-    forking.Process(target=serve_turns, args=(theirs,), daemon=True).start()
+    forking.Process(target=serve_turns, args=(theirs, twin), daemon=True).start()
     theirs.close()
     turn = host_turn(bench := Bench())
     plain_turns, plain = [turn() for _ in range(_TURNS // 4)], gpu_times(bench)

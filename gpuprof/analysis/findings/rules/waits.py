@@ -48,6 +48,8 @@ _MIN_GAINS = dict.fromkeys([Cause.COPY, Cause.COMMUNICATION, Cause.DEPENDENCY, C
 _VAGUE = (Cause.SYNCHRONIZATION, Cause.HOST_CODE, Cause.LAUNCH_OVERHEAD, Cause.COPY, Cause.DEPENDENCY)
 _NEARLY = 0.8
 _MIN_LATER_SHARE = 0.1
+# A step may upload its input before a graph, and read its result after.
+_MAX_WAITS_BESIDE_GRAPH = 2
 _PLACELESS = {Cause.DEPENDENCY.label, Cause.COMMUNICATION.label}
 _UNSEEN_HOST = ("Something on the host", "Make it cheaper, or run it in the background.")
 
@@ -124,33 +126,35 @@ def _location(gains: Gains, place: int) -> str | None:
 def _finding(gains: Gains, fault: Fault) -> Finding:
     (subject, remedy), line = _TEXTS[fault.cause], gains.line
     amount = f"{duration(fault.idle_ns)} {'a step' if len(line.steps) else 'in all'}"
-    where, details = _where(gains, fault.place), [prediction(gains, "Without it", fault.gain_ns or 0)]
+    where, condition, inside = _where(gains, fault.place), "Without it", ""
     if fault.cause == Cause.LAUNCH_OVERHEAD:
         launches = gains.graph.work["launched"].nunique() / max(gains.graph.steps, 1)
-        amount += f", over {counted(round(launches), 'launch')}"
-        details = [prediction(gains, "As a graph,", fault.gain_ns or 0)]
+        amount, condition = f"{amount}, over {counted(round(launches), 'launch')}", "As a graph,"
         if gains.graph.is_mostly_replayed:
             amount += " beside its graphs"
             remedy = "Move those launches into the graph, or launch fewer."
+        elif len(line.steps) and (waits := round(len(gains.graph.waits) / gains.graph.steps)) > _MAX_WAITS_BESIDE_GRAPH:
+            remedy += f" No graph can hold a wait for the GPU, and a step has {waits:,}."
     elif fault.cause in (Cause.PAGEABLE_COPY, Cause.COPY) and (rate := gains.copy_rate(fault.cause)):
         amount += f", at {rate / 1e9:.1f} GB/s"
-        details = [
-            prediction(gains, "Pinned," if fault.cause == Cause.PAGEABLE_COPY else "Hidden,", fault.gain_ns or 0)
-        ]
+        condition = "Pinned," if fault.cause == Cause.PAGEABLE_COPY else "Hidden,"
+    elif fault.cause in (Cause.COMPILATION, Cause.ALLOCATION) and not len(line.steps):
+        remedy = f"This may be start-up, which is paid once. If it recurs: {remedy[0].lower()}{remedy[1:]}"
     elif fault.cause == Cause.DATA_LOADING and (gains.is_starved or line.host.has_data_loader):
         remedy = _DATA_LOADER_REMEDIES[gains.is_starved]
     elif fault.cause == Cause.SYNCHRONIZATION:
-        details += _exposed_code(gains, fault)
+        remedy = " ".join([*_exposed_code(gains, fault), remedy])
     elif fault.cause == Cause.HOST_CODE:
         idle = gains.idle[(gains.idle["cause"] == fault.cause) & gains.idle["place"].isin(fault.rows["place"])]
         frame, time = line.host.stacks.library_frame(idle["frame"].to_numpy(), idle["idle_ns"].to_numpy())
         if frame != NONE:
             function, file = line.host.stacks.frames.loc[frame, ["function", "file"]]
-            details.insert(0, f"{duration(time / max(len(line.steps), 1))} of that is in {title(function)} ({file}).")
+            inside = f"{duration(time / max(len(line.steps), 1))} of that is in {title(function)} ({file}). "
         elif not where:
             subject, remedy = _UNSEEN_HOST
     sentence = f"{subject} keeps the GPU waiting for {amount}{where}."
-    evidence = " ".join([*details, remedy])
+    unprofiled = gains.unprofiled_gain_ns(fault.change) if gains.unprofiled_ns else None
+    evidence = f"{inside}{prediction(gains, condition, fault.gain_ns or 0, unprofiled)} {remedy}"
     return Finding(sentence, evidence, fault.cause.label, gain_ns=fault.gain_ns, location=_location(gains, fault.place))
 
 

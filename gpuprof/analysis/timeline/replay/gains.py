@@ -259,7 +259,8 @@ class Gains:
         found = totals.sort_values("extra_ns").drop_duplicates("step", keep="last").merge(places, how="left")
         found = found.set_index("step").reindex(range(len(steps)))
         # A step may also be long because the GPU had more to do.
-        is_explained = 2 * found["extra_ns"] >= np.maximum(steps.periods.lengths - self.time_ns, 1)
+        longer = steps.periods.lengths - self.time_ns
+        is_explained = (2 * found["extra_ns"] >= longer) & (longer > MIN_GAIN * self.time_ns)
         return found.where(is_explained).fillna(NONE).astype(np.int64)
 
 

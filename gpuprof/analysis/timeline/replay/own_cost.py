@@ -11,9 +11,9 @@ _LENGTH_FACTORS = 0.6, 3
 # The calibration launches back to back. Recording also slows the other calls that a framework makes before a launch,
 # and evicts its code. That costs a multiple of the launch's own cost, which grows with the time since the last launch.
 # The multiples are fitted to PyTorch's eager loops.
-_GAPS_NS, _GAP_FACTORS = (1_500, 12_000, 40_000), (0, 1.35, 3.2)
+_GAPS_NS, _GAP_FACTORS = (1_500, 12_000, 40_000), (0, 1.2, 3.2)
 # What observing an operator costs, against recording a launch, in the same loops.
-_OPERATOR_SHARE = 1
+_OPERATOR_SHARE = 0.9
 # What torch.profiler adds to a launch, to an operator with its shapes, and to each Python call or return.
 _TORCH_LAUNCH_NS, _TORCH_OPERATOR_NS, _TORCH_PYTHON_NS = 3_000, 2_000, 300
 

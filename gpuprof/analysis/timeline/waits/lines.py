@@ -18,11 +18,12 @@ def line_table(host: Host, idle: pd.DataFrame, during: Intervals, steps: int) ->
     _, start, end, place = host.place.cut(during.start, during.end)
     others = host.other_samples
     work = host.work[host.work["has_launch"] & (during.index_of(host.work["launched"].to_numpy()) != NONE)]
+    mid_call = (work["launch_start"] + work["launch_end"]).to_numpy() // 2
     elsewhere = during.overlaps(others["start"].to_numpy(), others["end"].to_numpy())
     times = {
         "host_ns": (np.append(place, host.place_of(others["frame"].to_numpy())), np.append(end - start, elsewhere)),
         "idle_ns": (idle["place"].to_numpy(), idle["idle_ns"].to_numpy()),
-        "gpu_ns": (host.place.at(work["launched"].to_numpy()), work["duration"].to_numpy()),
+        "gpu_ns": (host.place.at(mid_call), work["duration"].to_numpy()),
     }
     size = len(host.places) + 1
     totals = pd.DataFrame({name: np.bincount(at + 1, time, size)[1:] for name, (at, time) in times.items()})

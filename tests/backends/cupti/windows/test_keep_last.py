@@ -91,6 +91,7 @@ def test_it_goes_on_without_gpuprof_and_over_several_processes(machine):
     use()
     sys.stdout.write(f"{os.getpid()}\\n"); sys.stdout.flush()
     def have_both_had_enough():
+        time.sleep(0.0002)  # ranges are written four times a second, so their segments grow with the machine's speed
         if not os.path.exists("enough"):
             return False
         # Or the one that goes on longer could push out all of the other's records.
