@@ -414,8 +414,8 @@ void Session::drain(bool settled) {
 void Session::look_for_shutdown() {
   if (!may_call_cupti) return;
   uint32_t is_enabled = 0;
-  const CUptiResult result =
-      CUPTI(cuptiGetCallbackState)(&is_enabled, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+  const CUptiResult result = CUPTI(cuptiGetCallbackState)(&is_enabled, subscriber_, CUPTI_CB_DOMAIN_RESOURCE,
+                                                          CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
   if (result == CUPTI_ERROR_INVALID_PARAMETER) on_shutdown();
 }
 
