@@ -13,6 +13,7 @@ NONE = -1
 EARLIEST, LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 """In a column of times: before the capture began, and after it ended."""
 _SLOTS_PER_KEY = 16
+_SLICE_ROWS = 1 << 16
 
 
 def integers(column: pd.Series, null: int = NONE) -> Integers:
@@ -51,6 +52,11 @@ def find(wanted: pa.Array | pa.ChunkedArray, keys: pa.Array | pa.ChunkedArray) -
     slots.put(own[::-1], np.arange(len(own) - 1, -1, -1, dtype=np.int32), "clip")
     slots[0] = NONE  # for nulls and lower ids, as the last is for higher ones
     return np.asarray(slots.take(sought, mode="clip"), np.int64)
+
+
+def slices(count: int) -> list[slice]:
+    """At least one, which cover so many rows. Work on a slice keeps its temporary arrays in the CPU's cache."""
+    return [slice(first, first + _SLICE_ROWS) for first in range(0, max(count, 1), _SLICE_ROWS)]
 
 
 def is_sorted(values: Integers) -> bool:

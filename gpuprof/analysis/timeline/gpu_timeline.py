@@ -20,7 +20,7 @@ from gpuprof.analysis.timeline.states import OUTLIER, WARM_UP
 from gpuprof.analysis.timeline.steps import SERVING, Steps, steps_of
 from gpuprof.analysis.timeline.waits.causes import Cause
 from gpuprof.analysis.timeline.waits.host import Host
-from gpuprof.analysis.timeline.waits.idle import empty_stretches, exposed_stretches
+from gpuprof.analysis.timeline.waits.idle import idle_stretches, idle_time
 from gpuprof.errors import Error
 from gpuprof.store.arrays import NONE, Flags, Integers, integers
 from gpuprof.store.recording import Recording
@@ -171,18 +171,17 @@ class Timeline:
         is_copy, is_collective = self.work["is_copy"].to_numpy(), self.work["is_collective"].to_numpy()
         compute = self.busy_ns(during, ~is_copy & ~is_collective)
         kernels, busy = self.busy_ns(during, ~is_copy), self.busy_ns(during)
-        totals = [compute, kernels - compute, busy - kernels, *self._idle_ns(during)]
+        totals = [compute, kernels - compute, busy - kernels, *self._empty_ns(during, busy)]
         parts = divide(totals, max(len(self.steps), 1)).tolist()
         return TimeSplit(len(self.steps), sum(parts), *parts)
 
-    def _idle_ns(self, during: Intervals) -> list[int]:
+    def _empty_ns(self, during: Intervals, busy_ns: int) -> list[int]:
         """Time with no recorded work, in the order of `TimeSplit`."""
-        cause = self._empty["cause"].to_numpy()
-        time = during.overlaps(self._empty["start"].to_numpy(), self._empty["end"].to_numpy())
+        cause, time = self.measured_idle[["cause", "idle_ns"]].to_numpy().T
         named = [
             int(time[cause == each].sum()) for each in (Cause.SYNCHRONIZATION, Cause.DEPENDENCY, Cause.UNKNOWN, NONE)
         ]
-        return [int(time.sum()) - sum(named), *named]
+        return [int(during.lengths.sum()) - busy_ns - sum(named), *named]
 
     @cached_property
     def host(self) -> Host:
@@ -190,13 +189,14 @@ class Timeline:
         return Host(self.launches, self.work, self.steps.mean_ns if len(self.steps) else int(self.span.lengths.sum()))
 
     @cached_property
-    def _empty(self) -> pd.DataFrame:
-        return empty_stretches(self.host, self.missing, self.all_steps.periods if len(self.steps) else self.span)
+    def idle(self) -> pd.DataFrame:
+        """See `idle_stretches`."""
+        return idle_stretches(self.host, self.missing, self.all_steps.periods if len(self.steps) else self.span)
 
     @cached_property
-    def idle(self) -> pd.DataFrame:
-        """Every stretch in which no kernel ran, or only collectives. See `empty_stretches`."""
-        return pd.concat([self._empty, exposed_stretches(self.host)], ignore_index=True)
+    def measured_idle(self) -> pd.DataFrame:
+        """See `idle_time`."""
+        return idle_time(self.idle, self.measured)
 
     @property
     def kernel_share(self) -> float:

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from gpuprof.store.arrays import EARLIEST, LATEST, NONE, Flags, Integers, distinct, is_sorted, sorting, take
+from gpuprof.store.arrays import EARLIEST, LATEST, NONE, Flags, Integers, distinct, is_sorted, slices, sorting, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +49,18 @@ class Intervals:
 
     def overlaps(self, start: Integers, end: Integers) -> Integers:
         """How much of each of those intervals lies in these."""
-        return self._elapsed(end) - self._elapsed(start) if len(self) else np.zeros(len(start), np.int64)
+        found = np.zeros(len(start), np.int64)
+        if not len(self):
+            return found
+        before = np.cumsum(self.lengths) - self.end
 
-    def _elapsed(self, times: Integers) -> Integers:
-        at, lengths = np.searchsorted(self.start[1:], times, side="right"), self.lengths
-        return np.asarray((np.cumsum(lengths) - lengths)[at] + np.clip(times - self.start[at], 0, lengths[at]))
+        def elapsed(times: Integers) -> Integers:
+            at = np.searchsorted(self.start[1:], times, side="right")
+            return np.asarray(before[at] + np.clip(times, self.start[at], self.end[at]))
+
+        for own in slices(len(start)):
+            found[own] = elapsed(end[own]) - elapsed(start[own])
+        return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpuprof
 from gpuprof.analysis.findings.overview import overview
 
 US, MS = 1000, 1_000_000
@@ -226,3 +227,12 @@ def test_reading_one_value_into_pageable_memory_is_a_wait_though_its_call_is_asy
     (found,) = ranked(loop(program, after=read_and_log))
     assert (found.kind, found.location) == ("synchronization", "train.py:31")
     assert found.gain_ns == pytest.approx(3 * MS, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["train-item", "train-pageable", "llm-eager"])
+def test_idle_time_is_the_same_however_the_launches_are_sliced(samples, monkeypatch, name):
+    path = samples / "planted" / f"{name}.gpuprof.zip"
+    whole = gpuprof.load(path).summary("idle")
+    monkeypatch.setattr("gpuprof.store.arrays._SLICE_ROWS", 37)
+    assert whole["cause"].isin(["synchronization", "pageable copy"]).any()
+    assert gpuprof.load(path).summary("idle").equals(whole)

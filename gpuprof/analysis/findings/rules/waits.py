@@ -15,6 +15,7 @@ from gpuprof.analysis.timeline.gpu_timeline import timeline_of
 from gpuprof.analysis.timeline.replay.gains import MIN_GAIN, Fault, Gains
 from gpuprof.analysis.timeline.states import OUTLIER
 from gpuprof.analysis.timeline.waits.causes import Cause
+from gpuprof.analysis.timeline.waits.idle import idle_time
 from gpuprof.analysis.wording import counted, duration, shortened, times, title
 from gpuprof.store.arrays import NONE
 
@@ -101,9 +102,13 @@ def _recurs(gains: Gains, fault: Fault) -> bool:
     """What only the first steady step meets is the rest of the warm-up, too small for its length to show."""
     if len(steps := gains.line.steps) < 3:
         return True
-    idle = gains.idle[(gains.idle["cause"] == fault.cause) & gains.idle["place"].isin(fault.rows["place"])]
-    later = idle["idle_ns"][idle["start"] >= steps.periods.end[0]]
-    return bool(later.sum() >= _MIN_LATER_SHARE * idle["idle_ns"].sum())
+    first = idle_time(gains.line.idle[gains.line.idle["start"] < steps.periods.end[0]], steps.periods)
+    early, whole = (_share_of(fault, idle)["idle_ns"].sum() for idle in (first, gains.idle))
+    return bool(whole - early >= _MIN_LATER_SHARE * whole)
+
+
+def _share_of(fault: Fault, idle: pd.DataFrame) -> pd.DataFrame:
+    return idle[(idle["cause"] == fault.cause) & idle["place"].isin(fault.rows["place"])]
 
 
 def _where(gains: Gains, place: int) -> str:
@@ -145,7 +150,7 @@ def _finding(gains: Gains, fault: Fault) -> Finding:
     elif fault.cause == Cause.SYNCHRONIZATION:
         remedy = " ".join([*_exposed_code(gains, fault), remedy])
     elif fault.cause == Cause.HOST_CODE:
-        idle = gains.idle[(gains.idle["cause"] == fault.cause) & gains.idle["place"].isin(fault.rows["place"])]
+        idle = _share_of(fault, gains.idle)
         frame, time = line.host.stacks.library_frame(idle["frame"].to_numpy(), idle["idle_ns"].to_numpy())
         if frame != NONE:
             function, file = line.host.stacks.frames.loc[frame, ["function", "file"]]
@@ -170,8 +175,10 @@ def _how_to_place(gains: Gains, found: list[Finding]) -> Iterator[Finding]:
 
 
 def _exposed_code(gains: Gains, fault: Fault) -> Iterator[str]:
-    host, idle = gains.line.host, gains.idle[gains.idle["cause"] == Cause.SYNCHRONIZATION]
-    spent = idle["idle_ns"].groupby(host.place.at(idle["start"].to_numpy())).sum()
+    line = gains.line
+    own = line.idle[line.idle["cause"] == Cause.SYNCHRONIZATION]
+    running = idle_time(own.assign(place=line.host.place.at(own["start"].to_numpy())), line.measured)
+    spent = running.groupby("place")["idle_ns"].sum()
     if (place := int(spent.idxmax())) not in (NONE, fault.place) and 3 * spent.max() >= spent.sum():
         yield f"After the wait, the GPU has nothing queued while other code runs{_where(gains, place)}."
 

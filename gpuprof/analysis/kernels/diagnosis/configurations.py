@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gpuprof.analysis.engine.hardware import soc_of
-from gpuprof.analysis.engine.reduction import Process, Reduction, folded, once
+from gpuprof.analysis.engine.reduction import Process, Reduction, folded
 from gpuprof.analysis.kernels.diagnosis.measurements import AMOUNTS, launch_figures
 from gpuprof.analysis.operators.categories import MATRIX_CATEGORIES
 from gpuprof.analysis.timeline.gpu_timeline import steady_work
@@ -26,7 +26,6 @@ SUMS = ["calls", "timed", "total_ns", "steady_ns", "trials", "estimated_ns", "es
 _TEXTS = ("name", "shapes", "precision")
 
 
-@once
 def _keys(process: Process) -> pa.Table:
     """`KEY` for the rows of `Launches.kernels`."""
     launches = launches_in(process)

@@ -18,6 +18,7 @@ from gpuprof.analysis.timeline.replay.own_cost import own_cost
 from gpuprof.analysis.timeline.states import OUTLIER, STEADY, WARM_UP
 from gpuprof.analysis.timeline.steps import Steps
 from gpuprof.analysis.timeline.waits.causes import Cause
+from gpuprof.analysis.timeline.waits.idle import idle_time
 from gpuprof.errors import Error
 from gpuprof.store.arrays import NONE, Flags, Integers, take
 from gpuprof.store.recording import Recording
@@ -159,14 +160,8 @@ class Gains:
 
     @cached_property
     def idle(self) -> pd.DataFrame:
-        """`idle_during` the measured time."""
-        return self.idle_during(self.line.measured)
-
-    def idle_during(self, during: Intervals) -> pd.DataFrame:
-        """The rows of `Timeline.idle` that reach into these times and have a cause, with their `idle_ns` there."""
-        rows = self.line.idle
-        rows = rows.assign(idle_ns=during.overlaps(rows["start"].to_numpy(), rows["end"].to_numpy()))
-        return rows[(rows["idle_ns"] > 0) & (rows["cause"] != NONE)]
+        """The measured `idle_time` that has a cause."""
+        return _explained(self.line.measured_idle)
 
     def by_place(self, idle: pd.DataFrame, steps: int = 1) -> pd.DataFrame:
         """cause, place and idle_ns per step, the largest first. Launch overhead is everywhere, and so is one row."""
@@ -206,7 +201,7 @@ class Gains:
 
     def excess(self, steps: Steps) -> pd.DataFrame:
         """`by_place` for steps that are not steady, in all, with each row's share of their extra time as gain_ns."""
-        rows = self.by_place(self.idle_during(steps.periods))
+        rows = self.by_place(_explained(idle_time(self.line.idle, steps.periods)))
         usual = self.by_place(self.idle, len(self.line.steps)).set_index(["cause", "place"])["idle_ns"]
         usual = usual.reindex(pd.MultiIndex.from_frame(rows[["cause", "place"]]), fill_value=0).to_numpy()
         extra = np.maximum(rows["idle_ns"].to_numpy() - len(steps) * usual, 0)
@@ -247,6 +242,7 @@ class Gains:
     def step_causes(self, steps: Steps) -> pd.DataFrame:
         """For each of these steps: the cause, place and extra_ns of the idle time that makes it long, or NONE."""
         idle = self.line.idle
+        idle = idle[steps.periods.overlaps(idle["start"].to_numpy(), idle["end"].to_numpy()) > 0]
         periods = Track.of(steps.periods.start, steps.periods.end, np.arange(len(steps)))
         at, start, end, step = periods.cut(idle["start"].to_numpy(), idle["end"].to_numpy())
         rows = idle[["cause", "place"]].iloc[at].assign(step=step, extra_ns=end - start)
@@ -283,6 +279,10 @@ def gains_in(recording: Recording) -> Gains:
     if main_timeline(recording).launches.is_partial:
         raise Error("idle time cannot be told under a filter, since the hidden work would pass for it.")
     raise Error("this profile has no timeline of GPU work, so it cannot tell idle time. Record one with `gpuprof run`.")
+
+
+def _explained(idle: pd.DataFrame) -> pd.DataFrame:
+    return idle[idle["cause"] != NONE]
 
 
 def _shared(total: int, weights: pd.Series) -> Integers:
