@@ -27,7 +27,7 @@ def sized_states(
     size = np.frexp(tokens)[1]
     if (is_known := tokens != NONE).any():
         size[~is_known] = np.bincount(size[is_known]).argmax()
-    state = np.full(len(duration), STEADY, object)
+    state = _all_steady(len(duration))
     for alike in np.unique(size):
         own = size == alike
         is_alone = own.sum() < _MIN_JUDGED and not own.all()
@@ -46,7 +46,7 @@ def sized_states(
 
 def states_of(duration: Integers, is_first: Flags) -> NDArray[np.object_]:
     """For the steps of one phase, in order. `is_first` marks those before which nothing was recorded."""
-    state = np.full(len(duration), STEADY, object)
+    state = _all_steady(len(duration))
     state[: _warm_up_count(duration)] = WARM_UP
     # A first step lacks the time between steps, and meets an empty queue.
     if len(usual := duration[(state == STEADY) & ~is_first]) > 1:
@@ -55,6 +55,11 @@ def states_of(duration: Integers, is_first: Flags) -> NDArray[np.object_]:
     settled = np.flatnonzero(state == STEADY)
     state[settled[_is_outlier(duration[settled])]] = OUTLIER
     return state
+
+
+def _all_steady(count: int) -> NDArray[np.object_]:
+    """`np.full` would make a new string for each step."""
+    return np.array([STEADY], object).repeat(count)
 
 
 def _usual_range(duration: Integers) -> tuple[int, int]:

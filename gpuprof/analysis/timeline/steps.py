@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,8 @@ class Steps:
         return len(self.number)
 
     def __getitem__(self, chosen: Flags | slice) -> Steps:
-        arrays = (self.number[chosen], self.phase[chosen], self.state[chosen], self.sizes[chosen])
+        sizes = self.sizes.take(np.arange(len(self))[chosen], axis=0)  # four times as fast as a mask
+        arrays = (self.number[chosen], self.phase[chosen], self.state[chosen], sizes)
         flags = self.is_marked, self.may_be_layers
         return Steps(self.launched[chosen], self.periods[chosen], *arrays, self.waited_ns[chosen], *flags)
 
@@ -83,11 +84,12 @@ class Steps:
         """Those of one phase, or of all."""
         return self[(self.state == STEADY) & (phase is None or self.phase == phase)]
 
-    @property
+    @cached_property
     def phases(self) -> list[str]:
         """The one whose steady steps take most time first."""
-        steady = self.steady()
-        totals = pd.Series(steady.periods.lengths).groupby(steady.phase).sum()
+        is_steady = self.state == STEADY
+        which, names = pd.factorize(self.phase[is_steady], sort=True)
+        totals = pd.Series(np.bincount(which, self.periods.lengths[is_steady], len(names)), names)
         return list(totals.sort_values(ascending=False, kind="stable").index)
 
     @property
