@@ -63,7 +63,7 @@ def with_timer(recording: Recording, plan: Plan) -> Recording:
         return recording
     opened = signalled(plan.spool)
     return recording.with_parts(
-        _with_switches(part, timer, opened) if _origin_ns(part) == plan.origin_ns else part for part in recording.parts
+        _with_switches(part, timer, opened) if origin_ns(part) == plan.origin_ns else part for part in recording.parts
     )
 
 
@@ -93,7 +93,7 @@ def to_whole_stretch(
         _unlinked_after(part, delivered_ns[part.process]) if part.process in delivered_ns else part
         for part in recording.parts
     )
-    recording = recording.with_parts(part if from_ns is None else _since(part, from_ns) for part in parts)
+    recording = recording.with_parts(part if from_ns is None else kept_from(part, from_ns) for part in parts)
     # So little may be kept that all of it came while the reader waited.
     return recording if to_ns is None or (from_ns is not None and to_ns <= from_ns) else _until(recording, to_ns)
 
@@ -121,7 +121,8 @@ def _narrowed(part: Part, devices: Sequence[int]) -> Part:
     return with_rows(part, **kept)
 
 
-def _origin_ns(part: Part) -> int | None:
+def origin_ns(part: Part) -> int | None:
+    """The wall-clock time from which its times count."""
     return next(iter(part.table("processes", ["origin_ns"])["origin_ns"].to_pylist()), None)
 
 
@@ -308,7 +309,7 @@ def _with_ranges(part: Part, tree: RangeTree, is_kept: Flags) -> Part:
     return each_block(part, partial(relinked, launches))
 
 
-def _since(part: Part, from_ns: int) -> Part:
+def kept_from(part: Part, from_ns: int) -> Part:
     """Work counts where it ran, not where it was launched, so that from then on every gap on a GPU is a real one."""
 
     def inside(time: pa.ChunkedArray) -> Flags:

@@ -80,8 +80,9 @@ def apart_from_steps(recording: Recording, line: Timeline) -> Finding | None:
 
 def _left_out(line: Timeline) -> Iterator[str]:
     steps = line.all_steps
-    if line.start_up_ns >= line.steps.mean_ns / 10:
-        yield f"{duration(line.start_up_ns)} of start-up"
+    if (early := line.start_up_ns) >= line.steps.mean_ns / 10:
+        # A recording that begins in mid-run opens with the rest of a step.
+        yield f"{duration(early)} {'of start-up' if early > 2 * line.steps.mean_ns else 'before the first step'}"
     if waited := int(steps.waited_ns.sum()):
         yield f"{duration(waited)} between requests"
     if len(cold := steps[steps.state == WARM_UP]):

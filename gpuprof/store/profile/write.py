@@ -20,7 +20,7 @@ from gpuprof.store.profile.manifest import (
     write_json,
     write_manifest,
 )
-from gpuprof.store.profile.parquet import read_table, write_table
+from gpuprof.store.profile.parquet import group_starts, read_table, write_table
 from gpuprof.store.recording import Part, Recording
 
 
@@ -99,21 +99,29 @@ def part_stem(process: str) -> str:
 
 
 @dataclass(frozen=True)
-class _WrittenTable:
+class WrittenTable:
+    """A table that this process has saved, or its groups of rows from one on."""
+
     path: Path
     row_count: int
     size_bytes: int
+    first_group: int = 0
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
         with pa.OSFile(os.fsencode(self.path)) as file:
-            return read_table(self.path.parent.name, file, columns)
+            return read_table(self.path.parent.name, file, columns, self.first_group)
+
+    def groups(self) -> list[tuple[int, int]]:
+        """See `group_starts`."""
+        with pa.OSFile(os.fsencode(self.path)) as file:
+            return group_starts(file)
 
 
-def _written(part: Part, table: str, folder: Path) -> _WrittenTable:
+def _written(part: Part, table: str, folder: Path) -> WrittenTable:
     stem = part_stem(part.process)
     path, draft = folder / table / f"{stem}.parquet", folder / table / f".{stem}.draft"
-    if isinstance(held := part.tables[table], _WrittenTable) and held.path == path:
+    if isinstance(held := part.tables[table], WrittenTable) and held.path == path:
         return held
     path.parent.mkdir(exist_ok=True)
     row_count = write_table(table, partial(pieces_of, part, table), draft)
-    return _WrittenTable(path, row_count, draft.replace(path).stat().st_size)
+    return WrittenTable(path, row_count, draft.replace(path).stat().st_size)

@@ -173,3 +173,15 @@ def test_sizes_and_work_tell_which_steps_stand_out(durations, work, tokens, unst
     is_first = np.arange(len(work)) == 0
     states = sized_states(*map(np.array, (durations, work, tokens)), is_first, is_prefill=False)
     assert np.flatnonzero(states != "steady").tolist() == unsteady
+
+
+@pytest.mark.parametrize(("early_ms", "words"), [(5, "5.00 ms before the first step"), (50, "50.0 ms of start-up")])
+def test_the_rest_of_a_step_that_was_cut_is_not_called_start_up(program, early_ms, words):
+    job = program()
+    job.kernel("earlier", 1000)
+    job.now = early_ms * 1_000_000
+    for _ in range(6):
+        with job.step():
+            job.kernel("gemm", 10_000_000)
+            job.synchronize()
+    assert words in str(job.profile())
