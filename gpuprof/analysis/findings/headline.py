@@ -9,6 +9,7 @@ import numpy as np
 from gpuprof.analysis.engine.processes import process_infos
 from gpuprof.analysis.findings.results import Finding
 from gpuprof.analysis.timeline.gpu_timeline import Timeline, main_timeline, outlines, phases_of
+from gpuprof.analysis.timeline.intervals import union
 from gpuprof.analysis.timeline.split import TimeSplit
 from gpuprof.analysis.timeline.states import OUTLIER, WARM_UP
 from gpuprof.analysis.timeline.steps import MAIN, Steps
@@ -40,7 +41,10 @@ def headline(line: Timeline, work_ns: int, is_held_up: bool) -> Finding:
         sentence = f"{whole}. Some of its GPU work has no record, so how busy the GPU is cannot be told."
         return Finding(sentence, evidence, "step")
     if (share := line.kernel_share) >= _BUSY_SHARE:
-        return Finding(f"{whole}, and kernels run for {percent(share, 1)} of it.", evidence, "step")
+        busy = f"{whole}, and kernels run for {percent(share, 1)} of it."
+        if (communicating := split.communication_ns / split.total_ns) > 1 - _BUSY_SHARE:
+            busy += f" For {percent(communicating, 1)} of it they only communicate."
+        return Finding(busy, evidence, "step")
     idle = f"{whole}, and no kernel runs for {percent(1 - share, 1)} of it"
     return Finding(f"{idle}{', while it was being measured' * is_held_up}.", evidence, "idle")
 
@@ -80,9 +84,11 @@ def apart_from_steps(recording: Recording, line: Timeline) -> Finding | None:
 
 def _left_out(line: Timeline) -> Iterator[str]:
     steps = line.all_steps
-    if (early := line.start_up_ns) >= line.steps.mean_ns / 10:
-        # A recording that begins in mid-run opens with the rest of a step.
-        yield f"{duration(early)} {'of start-up' if early > 2 * line.steps.mean_ns else 'before the first step'}"
+    if (early := int(line.lead_in.lengths.sum())) >= line.steps.mean_ns / 10:
+        # A recording that begins in mid-run opens with the rest of a step, or with a wait for earlier work.
+        waited = line.lead_in.inside_ns(*union(*line.host.waits[["start", "end"]].to_numpy().T))
+        is_start_up = early > 2 * max(line.steps.mean_ns, waited)
+        yield f"{duration(early)} {'of start-up' if is_start_up else 'before the first step'}"
     if waited := int(steps.waited_ns.sum()):
         yield f"{duration(waited)} between requests"
     if len(cold := steps[steps.state == WARM_UP]):

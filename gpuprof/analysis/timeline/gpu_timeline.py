@@ -22,7 +22,7 @@ from gpuprof.analysis.timeline.waits.causes import Cause
 from gpuprof.analysis.timeline.waits.host import Host
 from gpuprof.analysis.timeline.waits.idle import idle_stretches, idle_time
 from gpuprof.errors import Error
-from gpuprof.store.arrays import NONE, Flags, Integers, integers
+from gpuprof.store.arrays import LATEST, NONE, Flags, Integers, integers
 from gpuprof.store.recording import Recording
 
 _TIMING = ["stream", "start", "duration", "is_timed"]
@@ -117,11 +117,11 @@ class Timeline:
         return self.all_steps.steady(phase) if (phase := self.phase) else self.all_steps[:0]
 
     @property
-    def start_up_ns(self) -> int:
+    def lead_in(self) -> Intervals:
         """From the first recorded call or work to the first step."""
         first = np.append(integers(self.launches.calls["start_ns"]), self.work["start"])
         began = self.all_steps.periods.start[:1]
-        return int(began[0] - first.min(initial=began[0])) if len(began) else 0
+        return Intervals(np.minimum(began, first.min(initial=LATEST)), began)
 
     @cached_property
     def lacks_work(self) -> bool:

@@ -236,3 +236,14 @@ def test_idle_time_is_the_same_however_the_launches_are_sliced(samples, monkeypa
     monkeypatch.setattr("gpuprof.store.arrays._SLICE_ROWS", 37)
     assert whole["cause"].isin(["synchronization", "pageable copy"]).any()
     assert gpuprof.load(path).summary("idle").equals(whole)
+
+
+@pytest.mark.parametrize(
+    ("trace", "ending"),
+    [
+        ("ddp-resnet-mi300x", "run for 96% of it. For 62% of it they only communicate."),
+        ("compile-mi300x", "100% of it."),
+    ],
+)
+def test_collectives_do_not_pass_for_a_gpu_that_computes(samples, trace, ending):
+    assert any(line.endswith(ending) for line in str(gpuprof.load(samples / "traces" / trace)).splitlines()[:4])

@@ -186,3 +186,7 @@ def test_the_gate_compares_like_with_like(program, cli, tmp_path, batches, facto
     old, new = run("old", [1] * 10 + [8] * 10, 1, 10), run("new", batches, factor, prefill_ms)
     outcome = cli("compare", old, new, "--fail-above", "5")
     assert outcome.status == status and said in outcome.out + outcome.err
+
+
+def test_a_servers_first_wait_is_not_called_start_up(samples):
+    assert "463 ms before the first step" in str(gpuprof.load(samples / "serving/sglang-decode"))
