@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 
 from gpuprof.analysis.engine.workers import Workers
 from gpuprof.analysis.operators.categories import matches, pattern
+from gpuprof.analysis.timeline.intervals import Track
 from gpuprof.analysis.timeline.nesting import enclosing
 from gpuprof.errors import Error
 from gpuprof.schema import work_tables
 from gpuprof.schema.arrow import with_columns
 from gpuprof.schema.names import short_name
 from gpuprof.store.arrays import EARLIEST, LATEST, NONE, Flags, Integers, integers, positions_in, take
-from gpuprof.store.blocks import blocks_of, each_block, pieces_of
+from gpuprof.store.blocks import blocks_of, each_block, launch_tables, pieces_of
 from gpuprof.store.deferred import defer, opened, stored_at
 from gpuprof.store.items import Loss
 from gpuprof.store.profile.read import predates_checks
@@ -98,7 +99,7 @@ def with_old_parts_checked(recording: Recording, workers: Workers) -> Recording:
         for part, found in zip(old, outcomes, strict=True):
             found = found if isinstance(found, list) else []
             losses += found
-            names = {"calls", *("kernels", "counters") * bool(found)} & part.tables.keys()
+            names = {"calls", *(*work_tables(), "counters") * bool(found)} & part.tables.keys()
             changed[part.process] = defer(part, partial(_part_of_old, checks[part.process]), names)
     return recording.with_parts(changed.get(part.process, part) for part in recording.parts).with_remarks(*losses)
 
@@ -123,7 +124,8 @@ class _Checked(NamedTuple):
 
 def _checked(part: Part, explained: int = 0) -> _Checked:
     """`explained`: how many launches with no record already have a loss, from a source that knows the cause."""
-    losses = list(_missing_work(part, explained))
+    part, losses = _without_wild_starts(part)
+    losses += _missing_work(part, explained)
     for check in (_without_early_starts, _without_covering_kernels, _without_blank_counters):
         part, found = check(part) if "kernels" in part.tables else (part, [])
         losses += found
@@ -254,6 +256,26 @@ def _missing_work(part: Part, explained: int) -> Iterator[Loss]:
         )
     message = f"{count:,} of {launches:,} launches have no record of their GPU work, whose time is not known. {cause}"
     yield Loss(MISSING_WORK, message, count, part.process)
+
+
+def _without_wild_starts(part: Part) -> _Checked:
+    """No sum or difference of the others overflows."""
+
+    def is_wild(rows: pa.Table) -> pa.ChunkedArray:
+        return pc.or_(pc.less(rows["start_ns"], -Track.FAR), pc.greater(rows["start_ns"], Track.FAR))
+
+    def null(block: Part) -> Part:
+        tables = ((name, block.table(name)) for name in names if name in block.tables)
+        return block.with_tables(
+            **{n: with_columns(rows, start_ns=pc.if_else(is_wild(rows), None, rows["start_ns"])) for n, rows in tables}
+        )
+
+    names = [name for name in launch_tables() if name in part.tables]
+    pieces = (rows for name in names for rows in pieces_of(part, name, ["start_ns"]))
+    if not (count := sum(pc.sum(is_wild(rows), min_count=0).as_py() for rows in pieces)):
+        return _Checked(part, [])
+    message = f"Starts that are over 70 years from the recording's own ({count:,}) cannot be true, and are left out."
+    return _Checked(each_block(part, null), [Loss("unusable_times", message, count, part.process)])
 
 
 def _without_early_starts(part: Part) -> _Checked:

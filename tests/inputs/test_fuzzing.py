@@ -137,6 +137,16 @@ def test_readings_belong_to_the_part_that_holds_them(tmp_path, cli):
 
 
 def test_times_that_no_timeline_holds_are_refused(tmp_path, cli):
-    path = changed(tmp_path, "version-1", "kernels/*", lambda data: with_columns(data, start_ns=[-(2**63)] * 15))
+    gpuprof.load(seeding.RELEASED / "version-1.zip").save(path := tmp_path / "checked")
+    (table,) = path.glob("kernels/*")
+    table.write_bytes(with_columns(table.read_bytes(), start_ns=[-(2**63)] * 15))
     outcome = cli("export", path, "--to", "perfetto", "-o", tmp_path / "trace.pftrace")
     assert outcome.status == 2 and "centuries apart" in outcome.err
+
+
+@pytest.mark.parametrize(("row", "start"), [("\n0,800", -(2**62)), ("\n1000,50", 2**62 - 1)])
+def test_a_start_that_is_decades_away_is_a_loss(tmp_path, cli, row, start):
+    text = (Path(__file__).parent / "seeds/nsys-trace/gpu_trace.csv").read_text()
+    (tmp_path / "trace.csv").write_text(text.replace(row, f"\n{start},{row.partition(',')[2]}"))
+    outcome = cli("summary", tmp_path / "trace.csv")
+    assert outcome.status == 0 and "over 70 years from the recording's own (1)" in outcome.out
