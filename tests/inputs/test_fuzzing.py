@@ -150,3 +150,10 @@ def test_a_start_that_is_decades_away_is_a_loss(tmp_path, cli, row, start):
     (tmp_path / "trace.csv").write_text(text.replace(row, f"\n{start},{row.partition(',')[2]}"))
     outcome = cli("summary", tmp_path / "trace.csv")
     assert outcome.status == 0 and "over 70 years from the recording's own (1)" in outcome.out
+
+
+@pytest.mark.parametrize("case", [252, 814, 837, 916], ids=["span", "region's end", "nested attributes", "chart"])
+def test_odd_values_that_once_broke_the_analysis(case):
+    command = [sys.executable, "-m", "tests.inputs", "--only", "analysis", "--first", str(case), "--cases", "1"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -210,5 +210,5 @@ def _source_line(attributes: str) -> str | None:
         values = json.loads(attributes)
         path = PurePosixPath(values["file"])
         return f"{path.name if path.is_absolute() else path}:{int(values['line'])}"
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return None

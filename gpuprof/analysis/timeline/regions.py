@@ -130,7 +130,7 @@ def _members(blocks: pd.DataFrame, thread: Integers, time: Integers, owners: Int
         block, launch = np.flatnonzero(is_block), np.flatnonzero(is_launch)
         launch = launch[np.argsort(time[launch], kind="stable")]
         low, high = np.searchsorted(time[launch], start[block]), np.searchsorted(time[launch], end[block])
-        count = high - low
+        count = np.maximum(high - low, 0)
         position = np.arange(count.sum()) + np.repeat(low - (np.cumsum(count) - count), count)
         pairs.append((np.repeat(block, count), launch[position]))
     block, launch = map(np.concatenate, zip(*pairs, strict=True))

@@ -105,7 +105,7 @@ class Graph:
     def of(cls, line: Timeline) -> Graph:
         if not len(line.steps):
             span = Intervals(line.span.start[:1], line.span.end[-1:])
-            asked = line.work["launched"][line.work["launched"] > span.start[0] - span.lengths[0]]
+            asked = line.work["launched"][line.work["launched"] > 2 * int(span.start[0]) - int(span.end[0])]
             return cls(line, Intervals(np.minimum(span.start, asked.min()), span.end), span, 0)
         steps = _typical_run(line.steps, len(line.work) / len(line.all_steps))
         launched, period = (Intervals(each.start[:1], each.end[-1:]) for each in (steps.launched, steps.periods))

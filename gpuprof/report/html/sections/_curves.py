@@ -34,7 +34,7 @@ class Chart:
 
 def chart_context(charts: Sequence[Chart], first_ns: int, last_ns: int) -> dict[str, object]:
     """For curves.html."""
-    edges = np.linspace(first_ns, max(last_ns, first_ns + 1), _COLUMNS + 1).astype(np.int64)
+    edges = np.array([first_ns + (last_ns - first_ns) * at // _COLUMNS for at in range(_COLUMNS + 1)], np.int64)
     return {
         "charts": [_drawn(chart, edges) for chart in charts],
         "ticks": [duration(edges[at]) for at in (0, _COLUMNS // 2, _COLUMNS)],
