@@ -1,4 +1,4 @@
-"""The peak memory of converting 10 million kernels, one process at a time or all at once, and of their summary.
+"""The peak memory of converting 10 million kernels, one process at a time or all at once, and of their summaries.
 
     python benchmarks/tracing/converting.py --processes 8
 
@@ -37,7 +37,9 @@ def main() -> None:
         apart = peak_mib(folder, "run", "-q", "--backend", "cupti", "-o", "out", "--", "sh", "-c", program)
         ended, began = time.time(), Path(folder, "linked").stat().st_ctime
         print(f"one at a time: {apart:,.0f} MiB, {ended - began:.1f} s", flush=True)
+        unlinked = program.partition(";")[0]
         commands = {
+            "run's summary:": ("run", "--backend", "cupti", "-o", "again", "--", "sh", "-c", unlinked),
             "all at once:  ": ("export", "-q", "linked", "--to", "gpuprof", "-o", "exported"),
             "the summary:  ": ("summary", "out"),
         }
