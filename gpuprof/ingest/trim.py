@@ -93,16 +93,17 @@ def to_whole_stretch(
         _unlinked_after(part, delivered_ns[part.process]) if part.process in delivered_ns else part
         for part in recording.parts
     )
-    recording = recording.with_parts(part if from_ns is None else kept_from(part, from_ns) for part in parts)
+    recording = recording.with_parts(part if from_ns is None else _since(part, from_ns) for part in parts)
     # So little may be kept that all of it came while the reader waited.
-    return recording if to_ns is None or (from_ns is not None and to_ns <= from_ns) else _until(recording, to_ns)
+    if to_ns is None or (from_ns is not None and to_ns <= from_ns):
+        return recording
+    return recording.with_parts(kept_until(part, to_ns) for part in recording.parts)
 
 
 def between(recording: Recording, from_ns: int, to_ns: int, with_open_ranges: bool = False) -> Recording:
     """What began from `from_ns` up to `to_ns`; with `with_open_ranges`, also the ranges that it began in."""
     open_at = from_ns if with_open_ranges else None
-    parts = (_with_live_blocks(part, from_ns, to_ns) for part in recording.parts)
-    return recording.with_parts(_cut(part, [(from_ns, to_ns)], ("event", "reading"), open_at) for part in parts)
+    return recording.with_parts(_between(part, from_ns, to_ns, open_at) for part in recording.parts)
 
 
 def timed_openings(part: Part) -> Integers:
@@ -148,6 +149,10 @@ def _stretches(part: Part, timer: Timer, opened: list[Stretch]) -> Iterator[Stre
     last = min(max(times), min(times) + _MAX_STRETCHES * timer.every_ns)
     found = list(takewhile(lambda stretch: stretch[0] <= last, timer.stretches(min(times), opened)))
     return iter(found or [next(timer.stretches(0, opened))])
+
+
+def _between(part: Part, from_ns: int, to_ns: int, open_at: int | None = None) -> Part:
+    return _cut(_with_live_blocks(part, from_ns, to_ns), [(from_ns, to_ns)], ("event", "reading"), open_at)
 
 
 def _cut(part: Part, spans: Sequence[Span], timings: Sequence[str], open_at: int | None = None) -> Part:
@@ -309,7 +314,7 @@ def _with_ranges(part: Part, tree: RangeTree, is_kept: Flags) -> Part:
     return each_block(part, partial(relinked, launches))
 
 
-def kept_from(part: Part, from_ns: int) -> Part:
+def _since(part: Part, from_ns: int) -> Part:
     """Work counts where it ran, not where it was launched, so that from then on every gap on a GPU is a real one."""
 
     def inside(time: pa.ChunkedArray) -> Flags:
@@ -355,16 +360,14 @@ def _switched_on_at(part: Part, from_ns: int) -> Part:
     return part.with_tables(switches=concatenate("switches", [added, rows.filter(pc.invert(is_earlier))]))
 
 
-def _until(recording: Recording, to_ns: int) -> Recording:
+def kept_until(part: Part, to_ns: int) -> Part:
     """As things stood at `to_ns`: the ranges that ended later are still open."""
-
-    def reopened(part: Part) -> Part:
-        rows = part.table("ranges")
-        duration = pc.if_else(_lasts_to(rows, to_ns), None, rows["duration_ns"])
-        return part.with_tables(ranges=with_columns(rows, duration_ns=duration))
-
-    cut = between(recording, EARLIEST, to_ns)
-    return cut.with_parts(reopened(part) if "ranges" in part.tables else part for part in cut.parts)
+    part = _between(part, EARLIEST, to_ns)
+    if "ranges" not in part.tables:
+        return part
+    rows = part.table("ranges")
+    duration = pc.if_else(_lasts_to(rows, to_ns), None, rows["duration_ns"])
+    return part.with_tables(ranges=with_columns(rows, duration_ns=duration))
 
 
 def _unlinked_after(part: Part, time_ns: int) -> Part:

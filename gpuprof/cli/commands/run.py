@@ -104,11 +104,11 @@ def print_summary(outcome: Outcome, to_stderr: bool = True) -> None:
         for note in dict.fromkeys(note.message for note in outcome.recording.notes):
             log.info("%s", note)
         return
-    from gpuprof.ingest.excerpt import last_stretch
+    from gpuprof.ingest.excerpt import first_stretch
     from gpuprof.report.summary import summary_view
 
     click.echo(err=True)
-    print_view(summary_view(last_stretch(outcome.recording)), top=_SUMMARY_ROWS, to_stderr=to_stderr)
+    print_view(summary_view(first_stretch(outcome.recording)), top=_SUMMARY_ROWS, to_stderr=to_stderr)
     click.echo(err=True)
     path = shlex.quote(min(str(outcome.path), os.path.relpath(outcome.path), key=len))
     if (rank_info(os.environ).world_size or 0) > 1:

@@ -21,7 +21,7 @@ def basis(recording: Recording, rows: pd.DataFrame) -> str:
     steps = steady_steps(recording)
     if not steps or abs(rows["per_step_ns"].sum() * steps - rows["total_ns"].sum()) <= steps * len(rows):
         return ""
-    return "Shares and times per step are of the steady steps. The other columns are of the whole run."
+    return "Shares and times per step are of the steady steps. The other columns also count the work outside them."
 
 
 def split_tables(recording: Recording) -> list[TableView]:

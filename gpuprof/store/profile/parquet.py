@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuprof.schema.arrow import SchemaError, conform, declared_columns, validate
-from gpuprof.store.arrays import EARLIEST
+from gpuprof.store.arrays import EARLIEST, LATEST
 from gpuprof.store.limits import ALWAYS_ALLOWED_VALUES, MAX_VALUES_PER_BYTE, TOO_EXPANDED, max_expanded_bytes
 
 # Columns that mostly rise shrink to a byte or two as differences; the rest repeat, which dictionaries suit.
@@ -51,8 +52,10 @@ def _writer(
     )
 
 
-def read_table(table: str, stream: pa.NativeFile, columns: Sequence[str] | None, first_group: int = 0) -> pa.Table:
-    """These columns or all, conformed and validated. Raises `SchemaError` for a file past a limit."""
+def read_table(
+    table: str, stream: pa.NativeFile, columns: Sequence[str] | None, groups: Sequence[int] | None = None
+) -> pa.Table:
+    """These columns and groups or all, conformed and validated. Raises `SchemaError` for a file past a limit."""
     file = pq.ParquetFile(stream, page_checksum_verification=True)
     if excess := _excess(table, file.metadata, stream.size()):
         raise SchemaError(excess)
@@ -62,20 +65,36 @@ def read_table(table: str, stream: pa.NativeFile, columns: Sequence[str] | None,
     # Another program's file does not say that text is to stay encoded, and one long text may fill every row.
     if texts := [field.name for field in schema if field.type in (pa.string(), pa.large_string())]:
         file = pq.ParquetFile(stream, page_checksum_verification=True, read_dictionary=texts)
-    rows = file.read_row_groups(range(first_group, file.num_row_groups), columns)
+    rows = file.read_row_groups(range(file.num_row_groups) if groups is None else groups, columns)
     rows.validate(full=True)
     rows = conform(table, rows, columns)
     validate(table, rows)
     return rows
 
 
-def group_starts(stream: pa.NativeFile) -> list[tuple[int, int]]:
-    """For each group of rows: how many they are, and their latest `start_ns`, or EARLIEST if they have none."""
-    footer = pq.read_metadata(stream)
+class RowGroup(NamedTuple):
+    """What a file's footer says of some of its rows, and of their `start_ns`."""
+
+    number: int
+    rows: int
+    has_untimed: bool = True
+    first_ns: int = LATEST
+    last_ns: int = EARLIEST
+
+    @property
+    def is_timed(self) -> bool:
+        return self.first_ns <= self.last_ns
+
+
+def row_groups(stream: pa.NativeFile) -> list[RowGroup]:
+    footer, found = pq.read_metadata(stream), []
     column = footer.schema.names.index("start_ns")
-    groups = (footer.row_group(number) for number in range(footer.num_row_groups))
-    figures = ((group.num_rows, group.column(column).statistics) for group in groups)
-    return [(rows, starts.max if starts and starts.has_min_max else EARLIEST) for rows, starts in figures]
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        starts = group.column(column).statistics
+        times = (starts.null_count > 0, starts.min, starts.max) if starts and starts.has_min_max else ()
+        found.append(RowGroup(number, group.num_rows, *times))
+    return found
 
 
 def _excess(table: str, footer: pq.FileMetaData, size_bytes: int) -> str | None:

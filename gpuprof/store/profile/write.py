@@ -20,7 +20,7 @@ from gpuprof.store.profile.manifest import (
     write_json,
     write_manifest,
 )
-from gpuprof.store.profile.parquet import group_starts, read_table, write_table
+from gpuprof.store.profile.parquet import RowGroup, read_table, row_groups, write_table
 from gpuprof.store.recording import Part, Recording
 
 
@@ -100,21 +100,20 @@ def part_stem(process: str) -> str:
 
 @dataclass(frozen=True)
 class WrittenTable:
-    """A table that this process has saved, or its groups of rows from one on."""
+    """A table that this process has saved, or `only` some of its groups of rows."""
 
     path: Path
     row_count: int
     size_bytes: int
-    first_group: int = 0
+    only: tuple[int, ...] | None = None
 
     def __call__(self, columns: Sequence[str] | None) -> pa.Table:
         with pa.OSFile(os.fsencode(self.path)) as file:
-            return read_table(self.path.parent.name, file, columns, self.first_group)
+            return read_table(self.path.parent.name, file, columns, self.only)
 
-    def groups(self) -> list[tuple[int, int]]:
-        """See `group_starts`."""
+    def groups(self) -> list[RowGroup]:
         with pa.OSFile(os.fsencode(self.path)) as file:
-            return group_starts(file)
+            return row_groups(file)
 
 
 def _written(part: Part, table: str, folder: Path) -> WrittenTable:
