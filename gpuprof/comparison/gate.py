@@ -7,7 +7,7 @@ from gpuprof.analysis.engine.processes import process_infos
 from gpuprof.analysis.timeline.gpu_timeline import PhaseTimes, outlines
 from gpuprof.analysis.wording import counted, duration, signed
 from gpuprof.comparison.batches import mismatches
-from gpuprof.comparison.findings.caveats import unprofiled_if_unlike
+from gpuprof.comparison.findings.caveats import unlike_phases, unprofiled_if_unlike
 from gpuprof.comparison.result import STEP_TIME, Pair
 from gpuprof.comparison.runs import phase_times
 from gpuprof.errors import Error
@@ -134,6 +134,7 @@ def _why_not_passed(pair: Pair, limit_percent: float) -> Iterator[str]:
             f"Its graphs were recorded whole, and its work adds up to {duration(pair.candidate.kernel_ns)} a step, "
             "more than the step itself and than the baseline's. Record the graphs' kernels."
         )
+    yield from (each.text for each in unlike_phases(pair))
     phases = [phase_times(side.runs) for side in pair.sides]
     for side, own in zip(pair.sides, phases, strict=True):
         if len(own) > len(pair.phases):

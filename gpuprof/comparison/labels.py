@@ -30,7 +30,7 @@ def workload(recordings: Sequence[Recording], names: Sequence[str | None]) -> st
 def side_labels(recordings: Sequence[Recording], names: Sequence[str | None]) -> list[str]:
     """The GPUs' names where they differ; else the profiles' own labels, the given names, or their roles."""
     gpus = [gpu_name(recording, main_soc(recording)) for recording in recordings]
-    families = [gpu and " or ".join(_FORM_FACTOR.sub("", each) for each in gpu.split(" or ")) for gpu in gpus]
+    families = [gpu and " or ".join(dict.fromkeys(_families(gpu))) for gpu in gpus]
     if len(set(families)) == len(set(gpus)):
         gpus = families
     roles = ["baseline", *(f"candidate {number}" for number in range(1, len(recordings)))]
@@ -38,11 +38,16 @@ def side_labels(recordings: Sequence[Recording], names: Sequence[str | None]) ->
         roles[1] = "candidate"
     own = [recording.info.label for recording in recordings]
     distinct = next((each for each in (own, names) if all(each) and len(set(each)) == len(each)), roles)
-    # One GPU throughout is worth naming only while the labels stay short enough to repeat in every sentence.
-    if len(set(gpus)) == 1 and max(len(f"{gpus[0]} ({name})") for name in distinct) > _SHORT:
+    # One GPU throughout, or a list of those that it may be, is worth naming only while every sentence can repeat it.
+    is_long = len(set(gpus)) == 1 and max(len(f"{gpus[0]} ({name})") for name in distinct) > _SHORT
+    if is_long or any(gpu and " or " in gpu and len(gpu) > _SHORT for gpu in gpus):
         return [str(name) for name in distinct]
     labels = [
         str(name) if gpu is None else gpu if gpus.count(gpu) == 1 else f"{gpu} ({name})"
         for gpu, name in zip(gpus, distinct, strict=True)
     ]
     return labels if len(set(labels)) == len(labels) else roles
+
+
+def _families(gpu: str) -> list[str]:
+    return [_FORM_FACTOR.sub("", each) for each in gpu.split(" or ")]

@@ -104,3 +104,11 @@ def test_several_runs_give_a_run_to_run_interval(cli, saved):
     # Student's t for 4 degrees of freedom, times the standard error of the difference.
     margin = 2.776 * 10 * US * (2 / 3) ** 0.5
     assert found["interval_ns"] == pytest.approx([200 * US - margin, 200 * US + margin], abs=10)
+
+
+def test_a_decode_step_does_not_pass_for_a_faster_prefill(cli, samples):
+    command = "compare", samples / "serving/sglang-prefill", samples / "serving/sglang-decode"
+    sentence = "These are different phases: prefill on sglang-prefill, and decode on sglang-decode."
+    assert sentence in "".join(cli(*command).out.splitlines()[:6])
+    done = cli(*command, "--fail-above", 3)
+    assert done.status == 2 and sentence in done.err

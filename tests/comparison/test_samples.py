@@ -75,3 +75,8 @@ def test_ruined_timestamps_leave_the_counters_to_compare(samples, tmp_path):
     assert result.rows["baseline_ns"].isna().all() and result.gap.empty
     result.report(tmp_path / "report.html")
     assert "dram_read_bytes" in (tmp_path / "report.html").read_text()
+
+
+def test_a_chip_that_may_be_any_of_many_is_no_label(cli, samples):
+    text = cli("compare", samples / "ncu_outputs/raw.csv.gz", samples / "ncu_outputs/details.txt.gz").out
+    assert "Total GPU time on raw and details is the same" in text

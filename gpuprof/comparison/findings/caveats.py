@@ -11,6 +11,7 @@ from gpuprof.analysis.engine.hardware import doubt, has_peaks
 from gpuprof.analysis.findings.results import NOTABLE_SHARE, Finding
 from gpuprof.analysis.timeline.gpu_timeline import step_time_ns
 from gpuprof.analysis.timeline.replay.gains import MIN_GAIN, unprofiled_step_ns
+from gpuprof.analysis.timeline.steps import EVALUATION, SERVING, TRAINING
 from gpuprof.analysis.wording import percent
 from gpuprof.comparison.matching import UNMATCHED
 from gpuprof.comparison.result import STEP_TIME, Pair
@@ -18,6 +19,14 @@ from gpuprof.comparison.verdicts import both, verdict
 
 # Counts of calls that differ by less than this factor may differ by where a recording was cut.
 _SAME_CALLS = 1.1
+
+
+def unlike_phases(pair: Pair) -> Iterator[Finding]:
+    """With no phase in common, the sides' main ones are compared. A loop with no name may be any."""
+    old, new = (side.phase for side in pair.sides)
+    if pair.is_per_step and old != new and {old, new} <= {TRAINING, EVALUATION, *SERVING}:
+        sentence = f"These are different phases: {old} on {pair.labels[0]}, and {new} on {pair.labels[1]}."
+        yield Finding(sentence, "Record the same one on both sides.", "caveat")
 
 
 def unlike_work(pair: Pair) -> Iterator[Finding]:

@@ -59,6 +59,7 @@ def findings(pair: Pair, work: Sequence[pd.DataFrame], launched: Sequence[Launch
     for side in pair.sides:
         yield from recording_caveats(side.recording, side.label, side.label)
     is_judged = pair.verdict not in (NOT_TIMED, INCOMPLETE)
+    yield from caveats.unlike_phases(pair)
     if is_judged and (bare := [side.label for side in pair.sides if side.has_only_steps]):
         for label in bare:
             yield Finding(f"No GPU work was recorded on {label}.", "So only step times are compared.", "step")
