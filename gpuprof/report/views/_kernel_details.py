@@ -1,5 +1,6 @@
 """What the summary says about single kernels, beyond their times."""
 
+from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
@@ -47,7 +48,11 @@ def detail_tables(recording: Recording) -> list[TableView]:
     figures = kernel_figures(recording)
     stalls = stall_tables(recording) if "pc_samples" in recording.table_names else []
     counters = metric_tables(figures) if "counters" in recording.table_names else []
-    return [*stalls, *counters, diagnosis_table(figures)]
+    measured, diagnosis = [*stalls, *counters], diagnosis_table(figures)
+    # A table with no rows is not shown, and its footnote says why it has none.
+    if measured and diagnosis.frame.empty:
+        measured[-1] = replace(measured[-1], footnote=f"{measured[-1].footnote} {diagnosis.footnote}".strip())
+    return [*measured, diagnosis]
 
 
 def metric_tables(figures: Figures) -> list[TableView]:
@@ -55,6 +60,8 @@ def metric_tables(figures: Figures) -> list[TableView]:
     fields = [field for field in _METRICS if rows[field.key].notna().any()]
     if len(fields) < 2:
         return []
+    if rows["dram_bytes_per_second"].isna().all():
+        fields = [replace(each, label="Of DRAM peak") if each.key == "dram_share" else each for each in fields]
     frame = rows[["name", *(field.key for field in fields)]]
     footnote = _peaks_in_use(figures.soc) if {"dram_share", "flops_share"} & set(frame) else ""
     return [TableView("metrics", "Counters", frame, (*fields, Field("name", "Kernel", "name")), footnote)]
@@ -175,7 +182,8 @@ def limits(figures: Figures, rows: pd.DataFrame) -> list[str]:
         remedy = "`--collect counters` finds what limits them."
         remedy = f"Its counters are too few. {remedy}" if table["measured"].any() else remedy
         remedy = "Name the chip with --soc." if lacks_peaks else remedy
-        remarks.append(f"This recording gives no verdict for {counted(left, 'other hot kernel')}. {remedy}")
+        which = counted(left, "other hot kernel" if len(rows) else "hot kernel")
+        remarks.append(f"This recording gives no verdict for {which}. {remedy}")
     is_own = ~matches(rows["name"].astype("category"), pattern("kernels", "libraries"))
     if (is_own & (rows["speedup"] > 0)).any() and "instructions" not in figures.recording.table_names:
         remarks.append("For source lines, build with -lineinfo and record with `gpuprof run --collect counters`.")

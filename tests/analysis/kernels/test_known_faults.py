@@ -187,6 +187,23 @@ def test_ncus_other_pages_give_the_verdicts_that_they_can_and_call_no_fault_done
         assert re.search("may be a symptom|not in this recording", found[name]["evidence"] + found[name]["next_step"])
 
 
+def test_waste_whose_gain_is_not_known_still_leads(cli, samples):
+    first = cli("summary", samples / "ncu_outputs/details.txt.gz").out.splitlines()[2]
+    assert first.startswith("spills takes 34% of kernel time: local memory. This recording does not tell the gain.")
+
+
+def test_ncus_default_sections_give_a_verdict(cli, samples):
+    path = samples / "traces/ncu-details-sections"
+    (row,) = summary(cli, path)["diagnosis"]
+    assert (row["verdict"], row["is_fault"]) == ("latency", False) and "DRAM 0.7%, compute 24%" in row["evidence"]
+    assert "Of DRAM peak" in cli("summary", path).out
+
+
+def test_counters_that_give_no_verdict_say_why(cli, samples):
+    text = cli("summary", samples / "traces/ncu-details-separators").out
+    assert "no verdict for 1 hot kernel. Name the chip with --soc." in text
+
+
 def test_operators_keep_autotuning_apart(cli, samples):
     content = summary(cli, samples / "planted/tensor-cores.gpuprof.zip", "--by", "op")
     rows = {row["name"]: row for row in content["rows"]}

@@ -12,22 +12,27 @@ from gpuprof.analysis.wording import percent, times, title
 ORDER = 35
 NEEDS = figures.NEEDS
 _MAX_FINDINGS = 5
+# Only to rank waste whose cost the recording does not tell.
+_ASSUMED_SPEEDUP = 2
+_UNKNOWN_GAIN = "This recording does not tell the gain."
 
 
 def findings(overview: Overview) -> Iterator[Finding]:
     if {"counters", "pc_samples"}.isdisjoint(overview.recording.table_names):
         return
     rows = with_step_gains(overview.recording)
-    rows = rows.assign(saved=rows["share"] * (1 - 1 / rows["speedup"]))
+    speedup = rows["speedup"].mask(rows["is_waste"] & rows["speedup"].isna(), _ASSUMED_SPEEDUP)
+    rows = rows.assign(saved=rows["share"] * (1 - 1 / speedup))
     for row in rows[rows["is_fault"] & (rows["saved"] > 0)].nlargest(_MAX_FINDINGS, "saved").to_dict("records"):
         # The operators' advice has these, all in one.
         if row["verdict"] == "matrix units idle" and pattern("kernels", "fp32_products").search(row["name"]):
             continue
         gain, place = row["gain_ns"], f" at {PurePath(row['location']).name}" if row["location"] else ""
         then = f"{prediction(overview.gains, 'Then', gain)} " if overview.gains and gain is not None else ""
+        cost = f"It could be up to {times(row['speedup'])} as fast." if row["speedup"] > 0 else _UNKNOWN_GAIN
         yield Finding(
             f"{title(row['name'])} takes {percent(row['share'], 1)} of kernel time: {row['verdict']}{place}.",
-            f"It could be up to {times(row['speedup'])} as fast. {then}{row['next_step']}",
+            f"{cost} {then}{row['next_step']}",
             "kernel",
             gain_ns=gain,
             leads=gain is None and row["saved"] >= NOTABLE_SHARE,

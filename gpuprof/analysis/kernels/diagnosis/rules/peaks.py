@@ -68,7 +68,7 @@ def verdicts(kernel: Kernel) -> Iterator[Verdict]:
         is_checked = is_checked or is_matrix_bound or kernel.is_library
         yield _done("compute", _COMPUTE_SIGNS[unit].format(percent(compute, 1)), compute, is_checked)
     # Idle matrix units, or no FLOPs of the types that were counted, say nothing of other arithmetic.
-    if memory < NEAR_PEAK and (kernel.has(ISSUE) or kernel.has(VECTOR) or kernel[FLOPS] > 0):
+    if memory < NEAR_PEAK and (any(map(kernel.has, (ISSUE, VECTOR, PIPE))) or kernel[FLOPS] > 0):
         evidence = f"nothing measured is near its peak: DRAM {percent(memory, 1)}, compute {percent(compute, 1)}"
         yield Verdict("latency", evidence, if_own(kernel, _LATENCY_STEP), Rank.LATENCY, blamed=("samples",))
     if not busiest(kernel) > 0 and kernel["mean_ns"] >= LATENCY_NS:
