@@ -6,10 +6,9 @@ from typing import Any
 import pandas as pd
 
 from gpuprof.analysis.wording import duration as duration
-from gpuprof.analysis.wording import scaled, signed
+from gpuprof.analysis.wording import scaled, shown_name, signed
 from gpuprof.analysis.wording import size as size
 from gpuprof.report.view import Kind
-from gpuprof.schema.names import short_name
 
 UNKNOWN = "–"
 """Shown for null, which is never shown as 0."""
@@ -33,7 +32,7 @@ def show(value: Any, kind: Kind) -> str:
         case "text":
             return str(value)
         case "name":
-            return short_name(str(value))
+            return shown_name(str(value))
         case "count" | "number":
             return number(value)
         case "duration":

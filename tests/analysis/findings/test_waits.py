@@ -111,6 +111,8 @@ def test_a_host_that_is_slow_everywhere_is_launch_overhead(program):
         (("torch/_inductor/compile_fx.py:9", "compile_fx_inner"), "compilation"),
         (("triton/compiler/compiler.py:9", "compile"), "compilation"),
         (("data.py:9", "get_images"), "data loading"),
+        (("data.py:9", "load_images_parallel"), "data loading"),
+        (("data.py:9", "read_data_catalog"), "data loading"),
     ],
 )
 def test_a_function_that_only_runs_the_model_is_no_cause(program, frame, cause):
@@ -247,3 +249,33 @@ def test_idle_time_is_the_same_however_the_launches_are_sliced(samples, monkeypa
 )
 def test_collectives_do_not_pass_for_a_gpu_that_computes(samples, trace, ending):
     assert any(line.endswith(ending) for line in str(gpuprof.load(samples / "traces" / trace)).splitlines()[:4])
+
+
+def test_copies_that_outlast_the_kernels_are_to_be_made_smaller(program):
+    def upload(job, _):
+        job.copy(40 * MS, size_bytes=10**9, source_memory="pinned")
+
+    (found,) = ranked(loop(program, upload, kernels=(MS,)))
+    assert found.sentence.startswith(
+        "A copy that no kernel hides keeps the GPU waiting for 40.0 ms a step, at 25.0 GB/s"
+    )
+    assert found.evidence.startswith("With half the bytes, a step would take 21.0 ms")
+
+
+@pytest.mark.parametrize(
+    ("trace", "words"),
+    [
+        ("ddp-resnet-mi300x", "(1.16x). The rest outlasts the computing"),
+        ("two-ranks-nccl", "(1.41x). That closes other gaps too."),
+        ("toy-mi250-rocm62", "(3.4x). This may be start-up"),
+        ("nsys-2026-h100-2gpu", "With half the bytes, the run would take 507 ms"),
+    ],
+)
+def test_a_gain_that_would_mislead_is_explained(cli, samples, trace, words):
+    assert words in "".join(cli("summary", samples / "traces" / trace).out.splitlines()[:6])
+
+
+def test_places_that_differ_only_in_brackets_read_differently(cli, samples):
+    text = cli("summary", samples / "traces/nsys-2026-h100-2gpu", "--by", "idle").out
+    places = [line.partition("FSDP::")[2] for line in text.splitlines() if line.startswith("copy") and "FSDP" in line]
+    assert len(set(places)) == len(places) > 5

@@ -52,6 +52,8 @@ _MIN_LATER_SHARE = 0.1
 # A step may upload its input before a graph, and read its result after.
 _MAX_WAITS_BESIDE_GRAPH = 2
 _PLACELESS = {Cause.DEPENDENCY.label, Cause.COMMUNICATION.label}
+_COPY_LESS = "There is too little computing to hide it. Keep data on the GPU, or copy a smaller type."
+_UNLIKE = 2
 _UNSEEN_HOST = ("Something on the host", "Make it cheaper, or run it in the background.")
 
 
@@ -143,7 +145,9 @@ def _finding(gains: Gains, fault: Fault) -> Finding:
     elif fault.cause in (Cause.PAGEABLE_COPY, Cause.COPY) and (rate := gains.copy_rate(fault.cause)):
         amount += f", at {rate / 1e9:.1f} GB/s"
         condition = "Pinned," if fault.cause == Cause.PAGEABLE_COPY else "Hidden,"
-    elif fault.cause in (Cause.COMPILATION, Cause.ALLOCATION) and not len(line.steps):
+        if fault.cause == Cause.COPY and not fault.change.overlapped:
+            condition, remedy = "With half the bytes,", _COPY_LESS
+    elif fault.cause in (Cause.COMPILATION, Cause.ALLOCATION) and len(line.all_steps) < 2:
         remedy = f"This may be start-up, which is paid once. If it recurs: {remedy[0].lower()}{remedy[1:]}"
     elif fault.cause == Cause.DATA_LOADING and (gains.is_starved or line.host.has_data_loader):
         remedy = _DATA_LOADER_REMEDIES[gains.is_starved]
@@ -159,8 +163,20 @@ def _finding(gains: Gains, fault: Fault) -> Finding:
             subject, remedy = _UNSEEN_HOST
     sentence = f"{subject} keeps the GPU waiting for {amount}{where}."
     unprofiled = gains.unprofiled_gain_ns(fault.change) if gains.unprofiled_ns else None
-    evidence = f"{inside}{prediction(gains, condition, fault.gain_ns or 0, unprofiled)} {remedy}"
+    predicted = " ".join([prediction(gains, condition, fault.gain_ns or 0, unprofiled), *_unlike_the_wait(fault)])
+    evidence = f"{inside}{predicted} {remedy}"
     return Finding(sentence, evidence, fault.cause.label, gain_ns=fault.gain_ns, location=_location(gains, fault.place))
+
+
+def _unlike_the_wait(fault: Fault) -> Iterator[str]:
+    """Why the gain is far from the time that the GPU waits."""
+    gain = fault.gain_ns or 0
+    if fault.cause == Cause.COMMUNICATION and _UNLIKE * gain < fault.idle_ns:
+        yield "The rest outlasts the computing that could hide it."
+    elif fault.cause not in (Cause.COPY, Cause.PAGEABLE_COPY) and _UNLIKE * gain < fault.idle_ns:
+        yield "Another limit then takes over."
+    elif gain > _UNLIKE * fault.idle_ns:
+        yield "The host then runs ahead." if fault.cause == Cause.SYNCHRONIZATION else "That closes other gaps too."
 
 
 def _how_to_place(gains: Gains, found: list[Finding]) -> Iterator[Finding]:

@@ -181,6 +181,10 @@ class Gains:
         for cause, rows, places in self._groups(self.by_place(self.idle, len(self.line.steps))):
             change = self.without(cause, places)
             gain = None if cause == Cause.UNKNOWN else self.gain_ns(change)
+            # Copies that outlast the kernels cannot hide behind them.
+            if cause == Cause.COPY and gain is not None and 2 * gain < rows["idle_ns"].sum():
+                halved = Change(np.where(change.overlapped[0], 0.5, 1))
+                change, gain = (halved, more) if (more := self.gain_ns(halved) or 0) > gain else (change, gain)
             found.append(Fault(cause, rows, change, gain and max(gain, 0)))
         return sorted(found, key=lambda fault: (-(fault.gain_ns or 0), -fault.idle_ns))
 
