@@ -33,11 +33,11 @@ class _Extent(NamedTuple):
     last_ns: int
     ran_ns: int = LATEST
     launched_ns: int = LATEST
-    """When the last one within the limit began, and was launched. LATEST if all are within it."""
+    """When the last one to keep began, and was launched. LATEST if all may stay."""
 
 
 def first_stretch(recording: Recording) -> Recording:
-    """A recording that was just saved, with no more than about `MAX_KERNELS` of each process.
+    """A recording that was just saved, cut short if a process has over `MAX_KERNELS`.
 
     One with counters, stalls or memory stays whole, since what those show may come at any time.
     """
@@ -68,7 +68,8 @@ def _extent(part: Part) -> _Extent | None:
     extent = _Extent(kernels.row_count, min(each.first_ns for each in groups), max(each.last_ns for each in groups))
     if extent.kernels <= MAX_KERNELS:
         return extent
-    within = max(int(np.searchsorted(np.cumsum([each.rows for each in groups]), MAX_KERNELS, "right")), 1)
+    # A part that was cut is held with all its columns, which doubles what a kernel costs.
+    within = max(int(np.searchsorted(np.cumsum([each.rows for each in groups]), MAX_KERNELS // 2, "right")), 1)
     last = groups[within - 1]
     # A host may run far ahead, and a cut must not part a launch from its work.
     asked = replace(kernels, only=(last.number,))(["correlation_id"])["correlation_id"]

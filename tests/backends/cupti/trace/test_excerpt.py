@@ -8,7 +8,7 @@ import gpuprof
 
 SMALL_LIMITS = """
 import sys, gpuprof.cli, gpuprof.ingest.excerpt, gpuprof_cupti.trace.records
-gpuprof_cupti.trace.records.BLOCK_ROWS, gpuprof.ingest.excerpt.MAX_KERNELS = 150, 600
+gpuprof_cupti.trace.records.BLOCK_ROWS, gpuprof.ingest.excerpt.MAX_KERNELS = 150, 1200
 sys.exit(gpuprof.cli.console())
 """
 LOOP = """
@@ -70,9 +70,9 @@ def test_a_cut_inside_the_first_step_is_stated(machine):
 
 
 def test_a_run_within_the_limit_is_summarised_whole(machine):
-    text, kernels = run(machine, LOOP, 29, 29)
-    assert kernels == 2 * 581 and "Incomplete" not in text
+    text, kernels = run(machine, LOOP, 59, 59)
+    assert kernels == 2 * 1181 and "Incomplete" not in text
 
 
 def test_memory_may_run_out_at_the_end_so_its_run_is_summarised_whole(machine):
-    assert run(machine, AHEAD, 10, options=["--collect", "memory"])[1] == 1000
+    assert run(machine, AHEAD, 20, options=["--collect", "memory"])[1] == 2000
