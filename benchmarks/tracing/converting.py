@@ -32,12 +32,12 @@ def main() -> None:
     parser.add_argument("--launches", type=int, default=10_000_000)
     parser.add_argument("--processes", type=int, default=8)
     given = parser.parse_args()
-    program = f"{side_by_side(given.processes, given.launches, 1, 0, 3600)}; cp -al out linked"
+    unlinked = side_by_side(given.processes, given.launches, 1, 0, 3600)
+    program = f"{unlinked}; cp -al out linked"
     with tempfile.TemporaryDirectory() as folder:
         apart = peak_mib(folder, "run", "-q", "--backend", "cupti", "-o", "out", "--", "sh", "-c", program)
         ended, began = time.time(), Path(folder, "linked").stat().st_ctime
         print(f"one at a time: {apart:,.0f} MiB, {ended - began:.1f} s", flush=True)
-        unlinked = program.partition(";")[0]
         commands = {
             "run's summary:": ("run", "--backend", "cupti", "-o", "again", "--", "sh", "-c", unlinked),
             "all at once:  ": ("export", "-q", "linked", "--to", "gpuprof", "-o", "exported"),

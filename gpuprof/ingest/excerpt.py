@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gpuprof.analysis.timeline.range_tree import RangeTree
+from gpuprof.analysis.timeline.steps import marked_intervals
 from gpuprof.analysis.wording import size
 from gpuprof.ingest.trim import kept_until, origin_ns
 from gpuprof.schema import work_tables
-from gpuprof.store.arrays import LATEST, integers
+from gpuprof.store.arrays import LATEST, NONE
 from gpuprof.store.deferred import defer
 from gpuprof.store.items import Loss
 from gpuprof.store.profile.write import WrittenTable
@@ -83,8 +84,9 @@ def _cuts(recording: Recording, extents: dict[str, _Extent]) -> dict[str, int]:
     origins = {part.process: origin_ns(part) or 0 for part in recording.parts}
     left, cuts = dict(extents), {}
     while limits := [origins[name] + each.launched_ns for name, each in left.items() if each.kernels > MAX_KERNELS]:
+        instant = min(limits)
         for name, each in list(left.items()):
-            if min(each.first_ns, each.launched_ns) <= (to_ns := min(limits) - origins[name]):
+            if min(each.first_ns, each.launched_ns) <= (to_ns := instant - origins[name]):
                 del left[name]
                 if each.last_ns >= to_ns:
                     cuts[name] = to_ns
@@ -104,9 +106,8 @@ def _stored_until(part: Part, host_ns: int, gpu_ns: int) -> Part:
 def _after_whole_steps(part: Part, to_ns: int) -> int | None:
     """The start of the marked step that `to_ns` lies in, else `to_ns`. None if that would leave no step."""
     tree = RangeTree.of(part)
-    steps = tree.ranges.loc[tree.is_step, ["start_ns", "duration_ns"]].dropna()
-    start = integers(steps["start_ns"])
-    is_whole = start + integers(steps["duration_ns"]) < to_ns
-    if not (is_open := (start < to_ns) & ~is_whole).any():
+    steps = marked_intervals(tree, tree.is_step)
+    (at,) = steps.index_of(np.array([to_ns - 1]))
+    if at == NONE:
         return to_ns
-    return int(start[is_open].max()) if is_whole.any() else None
+    return int(steps.start[at]) if at else None

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from gpuprof.analysis.findings.results import Overview
-from gpuprof.analysis.wording import brief_shapes, shown_name
+from gpuprof.analysis.wording import brief_shapes
 from gpuprof.comparison.result import Pair
 from gpuprof.report.html.content import Content, Table
 from gpuprof.report.view import Field, TableView
@@ -94,6 +94,6 @@ def _table(frame: pd.DataFrame, fields: list[Field], details: list[Field], kerne
         details=details,
         caption="shapes",
         bar=bar,
-        formats={"name": shown_name, "shapes": brief_shapes},
+        formats={"shapes": brief_shapes},
         is_of_operators=True,
     )

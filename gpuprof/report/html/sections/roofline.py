@@ -92,7 +92,7 @@ def _content(frame: pd.DataFrame, sides: Mapping[str, tuple[str, Soc | None]]) -
     table = Table(
         TableView("roofline", "The points as a table", frame, _FIELDS),
         caption="shapes",
-        formats={"name": shown_name, "shapes": brief_shapes},
+        formats={"shapes": brief_shapes},
         is_folded=True,
     )
     return Content(

@@ -20,7 +20,7 @@ with gpuprof.range("never ending"):
             launch(f"work_{sys.argv[1]}", count=20)
             driver.cuMemsetD32_v2(0, 0, 1)
             synchronize()
-            time.sleep(1 if step == 15 else 0.01)
+            time.sleep(0.01)
 """
 AHEAD = """
 use()
@@ -48,9 +48,14 @@ def test_the_beginning_has_its_findings_and_the_profile_has_everything(machine):
     assert calls(text, "work_3") == 60 and 400 < calls(text, "work_100") < 600 and kernels % 20 == 2
     (loss,) = (line for line in text.splitlines() if line.startswith("Incomplete"))
     assert "only its beginning" in loss and "2,001 kernels" in loss
-    assert re.search(r"^\d\. .* keeps the GPU waiting", text, re.MULTILINE) and "step 15 took" in text, text
+    assert re.search(r"^1\. .* keeps the GPU waiting", text, re.MULTILINE), text
     saved = gpuprof.load(machine.output)
     assert len(saved.kernels) == 61 + 2001 and not saved.losses
+
+
+def test_steps_keep_their_numbers(machine):
+    text, _ = run(machine, LOOP.replace("0.01", "1 if step == 15 else 0.01"), 100)
+    assert "only its beginning" in text and "step 15 took" in text, text
 
 
 def test_a_process_that_starts_later_has_its_own_beginning(machine):
