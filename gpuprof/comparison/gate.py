@@ -98,7 +98,7 @@ def _why_not_comparable(pair: Pair) -> Iterator[str]:
             first, second = (f"{side.launches:,} on {side.label}" for side in pair.sides)
             yield (
                 f"The amounts of work differ (kernels: {first}, {second}), and there are no steps to divide them by. "
-                "Mark the steps with gpuprof.step(), or record the same work."
+                'Mark the steps with gpuprof.range("step"), or record the same work.'
             )
 
 
@@ -125,7 +125,7 @@ def _why_not_passed(pair: Pair, limit_percent: float) -> Iterator[str]:
     if before and after * pair.candidate.time_ns > (1 + limit_percent / 100) * before * pair.baseline.time_ns:
         yield (
             f"It has {after} steps where the baseline has {before}, and they may be the layers of one pass. "
-            "Mark the steps with gpuprof.step(), or record as many."
+            'Mark the steps with gpuprof.range("step"), or record as many.'
         )
     usual = max(pair.baseline.kernel_ns, pair.candidate.time_ns)
     has_whole_graphs = "graph_replays" in pair.candidate.recording.table_names

@@ -101,7 +101,9 @@ class GpuProfile:
 
         step_ns = step_time_ns(with_focus(self._complete_result()._recording, phase, False))
         if step_ns is None:
-            raise AssertionError("no steps were found. Run the work in a loop, or mark steps with gpuprof.step().")
+            raise AssertionError(
+                'no steps were found. Run the work in a loop, or mark steps with gpuprof.range("step").'
+            )
         if not step_ns / 1e6 <= at_most_ms:
             raise AssertionError(f"a step took {step_ns / 1e6:.4g} ms, expected at most {at_most_ms:g} ms")
 

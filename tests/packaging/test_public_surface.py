@@ -1,7 +1,12 @@
 """The names, arguments and flags that the user docs show stay for ever."""
 
+import ast
+import re
+from pathlib import Path
+
 import pytest
 
+import gpuprof
 from tests.packaging.public_surface import accepted, shown, surface
 
 
@@ -29,3 +34,10 @@ def test_what_no_page_shows_is_no_promise():
 
 def test_what_is_promised_stays_documented():
     assert sorted(accepted() - shown(accepted())) == []
+
+
+def test_every_function_that_a_message_advises_exists():
+    trees = (ast.parse(path.read_text()) for path in Path(gpuprof.__file__).parent.rglob("*.py"))
+    texts = (str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    named = {name for text in texts for name in re.findall(r"\bgpuprof\.(\w+)\(", text)}
+    assert "range" in named and named <= set(gpuprof.__all__)

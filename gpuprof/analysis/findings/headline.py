@@ -70,7 +70,7 @@ def apart_from_steps(recording: Recording, line: Timeline) -> Finding | None:
     if line.split is None or not line.split.busy_ns or line.focus.is_whole_run:
         return None
     if not len(line.steps):
-        remedy = "Times include start-up. If the program has steps, mark them with gpuprof.step()."
+        remedy = 'Times include start-up. If the program has steps, mark them with gpuprof.range("step").'
         return Finding("No loop was found in the launches, so there is no step time.", remedy, "steps")
     others = [
         f"{a_step_of(phase)} takes {duration(own.step_ns)} ({counted(own.steps, 'step')})."
