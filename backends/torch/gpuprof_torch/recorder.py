@@ -272,12 +272,13 @@ class Recorder:
             if devices:  # on ROCm, Kineto waits for this thread's GPU
                 with suppress(RuntimeError):
                     self._kineto.gpus.set_device(devices[0])
+            threads = threading.enumerate()  # one may end while the piece is written
             self._kineto.end(path, is_last)
             size = path.stat().st_size
             if is_empty := size < _EMPTY_BYTES and b'"correlation"' not in path.read_bytes():
                 path.unlink()
             self._written_bytes += 0 if is_empty else size
-            free = [each.native_id for each in threading.enumerate() if each is not threading.main_thread()]
+            free = [each.native_id for each in {*threads, *threading.enumerate()} - {threading.main_thread()}]
             piece = {"file": None if is_empty else path.name, "until": until, "devices": devices, "threads": free}
             self._events.append({"event": "piece", **piece})
             self._pace.written(size)

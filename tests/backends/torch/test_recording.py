@@ -161,6 +161,28 @@ def test_what_other_threads_launch_meanwhile_is_a_stated_loss(gpu_host):
     assert "threads other than the main one were launching" in said(profile)
 
 
+def test_a_thread_that_ends_while_a_piece_is_written_still_counts(gpu_host):
+    program = """
+        import json, threading, types, torch
+        def work():
+            torch.launch()
+            is_writing.wait()
+            torch.launch()
+        def dump(*arguments):
+            is_writing.set()
+            thread.join()
+            json.dump(*arguments)
+        torch.launch()
+        is_writing = threading.Event()
+        (thread := threading.Thread(target=work)).start()
+        torch.json = types.SimpleNamespace(dump=dump)
+        while thread.is_alive() or not (torch.state.trace and torch.state.trace.thread):
+            time.sleep(0.001)
+    """
+    profile = gpu_host.record(program, "--piece-seconds=1")
+    assert len(profile.kernels) == 2 and "threads other than the main one were launching" in said(profile)
+
+
 def test_a_schedule_traces_only_its_steps(gpu_host):
     program = STEPS.format(steps=10) + "    time.sleep(1.5); assert torch.state.trace is None, 'it is still tracing'"
     profile = gpu_host.record(program, "--schedule=skip=3,record=2")

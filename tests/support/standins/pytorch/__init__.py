@@ -32,9 +32,9 @@ def _start():
 
 
 def _event(category, name, start, ns, **arguments):
-    if state.trace and state.trace.thread:
+    if (trace := state.trace) and trace.thread:  # another thread may end it meanwhile
         fields = {"ph": "X", "cat": category, "name": name, "pid": os.getpid(), "tid": threading.get_native_id()}
-        state.trace.events.append((start, ns, fields | {"args": arguments}))
+        trace.events.append((start, ns, fields | {"args": arguments}))
 
 
 def launch(name="scale", ns=20_000, device=0):
