@@ -52,9 +52,10 @@ def samples_of(profile):
 
 
 def usual(samples, function):
-    """The row of the stack in which a function spent most time."""
+    """The longest row of the stack in which a function spent most time. Its first may be of entering a sleep."""
     own = samples[samples["function"] == function]
-    return own[own["frame_id"] == own.groupby("frame_id")["duration_ns"].sum().idxmax()].iloc[0]
+    own = own[own["frame_id"] == own.groupby("frame_id")["duration_ns"].sum().idxmax()]
+    return own.loc[own["duration_ns"].idxmax()]
 
 
 @versions(lambda version: (3, 11) <= version <= (3, 14))
