@@ -75,6 +75,9 @@ Spool::~Spool() {
 
 Stream& Spool::add(const std::string& name, const std::string& format) {
   std::lock_guard lock(mutex_);
+  for (Stream& stream : streams_) {
+    if (stream.name_ == name) return stream;
+  }
   return streams_.emplace_back(name, segment_header(format));
 }
 

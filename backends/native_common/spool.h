@@ -72,6 +72,7 @@ class Spool {
   ~Spool();
 
   // Streams are written in the order of their creation, so create those that others refer to first.
+  // A name that is asked for again gives the same stream.
   template <class Row>
   Stream& rows(const std::string& name) {
     return add(name, R"("format":"rows","fields":[)" + Row::fields() + "]");

@@ -117,3 +117,22 @@ def test_cupti_starts_late_beside_threads_that_replay_pytorchs_graphs(gpu):
     profile = gpu.record(program, "--on-signal=USR1")
     assert profile.kernels["graph_id"].nunique() == 3
     assert "their graph's capture was not seen" in " ".join(profile.notes)
+
+
+@pytest.mark.parametrize("collect", ["trace", "calls"])
+@pytest.mark.parametrize("pause", [0.02, 0.3])
+def test_a_graphs_first_run_after_a_copy_neither_faults_nor_spoils_the_copys_time(gpu, collect, pause):
+    program = f"""
+        cuda.use()
+        for is_uploaded in (False, True) * 2:
+            graph = cuda.make_graph(4)
+            cuda.copy_within_gpu(); time.sleep({pause})
+            if is_uploaded:
+                cuda.upload(graph)
+            cuda.replay(graph, 2); cuda.synchronize()
+    """
+    profile = gpu.record(program, "--collect", collect)
+    copies = profile.transfers.query("direction == 'DtoD'")
+    assert len(copies) == 4 and (copies["duration_ns"] < 10_000_000).all()
+    assert (profile.kernels["name"] == "node").tolist() == [True] * 32 and not profile.losses
+    assert profile.kernels["correlation_id"].isin(profile.calls.query("name == 'cudaGraphLaunch'")["correlation_id"]).all()

@@ -2,7 +2,6 @@
 
 #include <cstdio>
 
-#include "buffers.h"
 #include "gpu_fault.h"
 #include "system.h"
 
@@ -11,9 +10,15 @@ namespace {
 
 thread_local int own_call_depth = 0;
 
-std::string empty_kernel() {
-  return std::string(".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry ") + kWarmUpKernel +
-         "() { ret; }\n";
+// From a library, which serves every context and is never unloaded: records point at the kernel's name.
+CUkernel compile_empty_kernel() {
+  const std::string code =
+      std::string(".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry ") + kEmptyKernel + "() { ret; }\n";
+  CUlibrary library;
+  CUkernel kernel = nullptr;
+  if (DRIVER(cuLibraryLoadData)(&library, code.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0) == CUDA_SUCCESS)
+    DRIVER(cuLibraryGetKernel)(&kernel, library, kEmptyKernel);
+  return kernel;
 }
 
 std::string error_name(CUresult result) {
@@ -46,6 +51,18 @@ std::string uuid(CUdevice device) {
 }
 
 }  // namespace
+
+CUfunction load_empty_kernel() {
+  static const CUkernel kernel = compile_empty_kernel();
+  CUfunction loaded;
+  if (kernel) DRIVER(cuKernelGetFunction)(&loaded, kernel);
+  return reinterpret_cast<CUfunction>(kernel);  // which, unlike `loaded`, also runs on another context's stream
+}
+
+void launch_empty_kernel(CUstream stream) {
+  if (const CUfunction kernel = load_empty_kernel())
+    DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr);
+}
 
 OwnCalls::OwnCalls(Spool& spool) : spool_(spool), since_ns_(now_ns()) { ++own_call_depth; }
 
@@ -125,17 +142,8 @@ void Gpus::report_fault() {
 
 void Gpus::warm_up() {
   for_each_context([](CUcontext) {
-    CUmodule module;
-    CUfunction kernel;
-    if (DRIVER(cuModuleLoadData)(&module, empty_kernel().c_str()) != CUDA_SUCCESS) return;
-    if (DRIVER(cuModuleGetFunction)(&kernel, module, kWarmUpKernel) == CUDA_SUCCESS) {
-      DRIVER(cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
-      DRIVER(cuCtxSynchronize)();
-    }
-    // The record points at the kernel's name, which goes with the module.
-    CUPTI(cuptiActivityFlushAll)(0);
-    Buffers::instance().wait_until_drained();
-    DRIVER(cuModuleUnload)(module);
+    launch_empty_kernel(nullptr);
+    DRIVER(cuCtxSynchronize)();
   });
 }
 

@@ -11,8 +11,11 @@
 
 namespace gpuprof {
 
-// The kernel that Gpus::warm_up launches.
-inline constexpr char kWarmUpKernel[] = "gpuprof_warm_up";
+// The collector's own kernel, which no result lists.
+inline constexpr char kEmptyKernel[] = "gpuprof_empty";
+// Into the current context. Null if the driver cannot compile it.
+CUfunction load_empty_kernel();
+void launch_empty_kernel(CUstream stream);
 
 // While one lives, this thread's CUDA calls are the collector's own. The converter leaves them out, with any
 // GPU work that they launch.

@@ -21,6 +21,7 @@ constexpr int64_t kClockStepNs = 1'000'000, kOtherClockNs = 1'000'000'000;
 constexpr size_t kMaxCuptiMessages = 16;
 
 std::atomic<bool> is_forked_child{false};
+thread_local bool are_callbacks_muted = false;
 
 // Outside the session, so that a launch needs no reference to it.
 constexpr uint8_t kTimed = 1, kWatched = 2;
@@ -195,6 +196,12 @@ void Session::enable_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, 
   if (may_call_cupti && (result != CUPTI_ERROR_INVALID_PARAMETER || !may_be_absent)) check(result, "watch the driver");
 }
 
+void Session::without_callbacks(const std::function<void()>& action) {
+  are_callbacks_muted = true;
+  never_throw(action);
+  are_callbacks_muted = false;
+}
+
 void Session::catch_up(bool settled) {
   drain(settled);
   Buffers::instance().wait_until_drained();
@@ -296,6 +303,7 @@ void Session::end() {
   look_for_shutdown();
   if (writer_.joinable()) {
     for (const auto& feature : features_) never_throw([&] { feature->stop(); });
+    end_callbacks();
     // Other threads may be in the middle of a launch, with a kernel still to run and a buffer that no flush can take.
     std::this_thread::sleep_for(kCallInFlight);
     flush_until_all_are_back(0);
@@ -315,8 +323,18 @@ void Session::end() {
   spool.finish();
 }
 
+// cuptiUnsubscribe frees what callbacks read with no lock, so the program's threads must have left them by then.
+// Those for contexts are rare, and are needed until the end.
+void Session::end_callbacks() {
+  if (!subscriber_) return;
+  for (const auto domain : {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API})
+    CUPTI(cuptiEnableDomain)(0, subscriber_, domain);
+  for (CUpti_CallbackId id = CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING + 1; id < CUPTI_CBID_RESOURCE_SIZE; ++id)
+    CUPTI(cuptiEnableCallback)(0, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, id);
+}
+
 void CUPTIAPI Session::dispatch(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (is_forked_child) return;
+  if (is_forked_child || are_callbacks_muted) return;
   if (const auto* interest = interest_in(domain, id)) {
     const uint8_t wanted = interest->load(std::memory_order_acquire);
     if (wanted & kTimed) call_timer::on_call(domain, id, *static_cast<const CUpti_CallbackData*>(data));
@@ -403,8 +421,7 @@ void Session::drain(bool settled) {
   std::lock_guard lock(drain_mutex_);
   look_for_shutdown();
   for (const auto& feature : features_) feature->drain(settled);
-  // With CUPTI 13.0, flushes that have nothing to hand over can make a later graph fault on the GPU, such as XLA's.
-  if (settled || Buffers::instance().lent()) CUPTI(cuptiActivityFlushAll)(0);
+  CUPTI(cuptiActivityFlushAll)(0);
   count_dropped();
   gpus.report_fault();
   watch_clock();

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -41,6 +42,8 @@ class Session {
   void watch(CUpti_CallbackDomain domain, CUpti_CallbackId id);
   // Has call_timer::on_call called for this driver or runtime call, which costs far less; or no longer.
   void time_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, bool on);
+  // For CUDA calls of our own inside a callback, which would be taken for the program's call.
+  static void without_callbacks(const std::function<void()>& action);
   // Passes all finished records through the features, and waits for that. It does not wait for the GPU.
   void catch_up(bool settled);
   std::string remarks_on_kernel(uint32_t correlation, const std::string& mangled_name);
@@ -64,6 +67,7 @@ class Session {
   void settle();
   void await_unfinished_work();
   void end();
+  void end_callbacks();
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data);
   void write_records();
   void read_buffer(Buffers::Filled buffer);

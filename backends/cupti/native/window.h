@@ -41,7 +41,7 @@ class Window {
   bool is_tracing() const { return is_tracing_; }
   // Whether to record now. Where tracing cannot be stopped there is no warm-up or margin, so it is exact.
   // It takes no lock, so any thread may ask at any time. False before `begin`: other threads may already be launching,
-  // and a sampler would keep tracing from starting, as a batch of counters would take in the warm-up kernel.
+  // and a sampler would keep tracing from starting, as a batch of counters would take in the empty kernel.
   bool is_wanted() const { return has_begun_ && is_wanted_ && !is_paused_ && timer_.is_on(); }
   bool is_open() const { return is_open_; }
   bool has_seen_step();

@@ -287,6 +287,14 @@ void replay(int graph, int times) {
   for (int i = 0; i < times; ++i) CHECK(cudaGraphLaunch(graphs[graph], stream));
 }
 
+void copy_within_gpu() {
+  static char* memory;
+  if (!memory) CHECK(cudaMalloc(&memory, 16));
+  CHECK(cudaMemcpyAsync(memory, memory + 8, 8, cudaMemcpyDeviceToDevice, stream));
+}
+
+void upload(int graph) { CHECK(cudaGraphUpload(graphs[graph], stream)); }
+
 void name_thread() { nvtxNameOsThreadA(gettid(), "main"); }
 void push(const char* name) { nvtxRangePushA(name); }
 void pop() { nvtxRangePop(); }

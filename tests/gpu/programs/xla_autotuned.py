@@ -1,4 +1,4 @@
-"""A graph with cuBLAS inside, first launched after XLA has tuned its products for some seconds."""
+"""A graph that is first launched seconds after a copy within the GPU, while XLA tunes its products."""
 
 import os
 

@@ -80,11 +80,7 @@ class LaunchCalls : public Calls {
     for (const auto id : launches_) session_.time_call(CUPTI_CB_DOMAIN_DRIVER_API, id, on);
   }
 
-  // cuptiUnsubscribe frees a list that callbacks walk with no lock, so launches must have left it by then.
-  void stop() override {
-    call_timer::stop();
-    set_tracing(false);
-  }
+  void stop() override { call_timer::stop(); }
 
  private:
   std::vector<CUpti_CallbackId> launches_;

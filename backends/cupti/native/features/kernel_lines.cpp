@@ -67,7 +67,7 @@ class KernelLines : public Feature {
     if (record.kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && record.kind != CUPTI_ACTIVITY_KIND_KERNEL) return false;
     const auto& kernel = reinterpret_cast<const CUpti_ActivityKernel9&>(record);
     const char* name = kernel.name ? kernel.name : "<name not recorded>";
-    if (std::strcmp(name, kWarmUpKernel) == 0) return false;
+    if (std::strcmp(name, kEmptyKernel) == 0) return false;
     std::unique_lock lock(mutex_);
     waiting_.push_back({kernel.start, kernel.correlationId, name, figures(kernel)});
     const bool is_due = is_stopped_ || waiting_.size() >= kMaxWaiting;

@@ -156,7 +156,7 @@ class Work : public Feature {
     const auto [known, is_new] = shape_ids_.try_emplace(shape, next_shape_id_);
     if (is_new) {
       // A kill can come before the log has said which calls were the collector's own.
-      if (k.name && std::strcmp(k.name, kWarmUpKernel) == 0) return shape_ids_.erase(known), true;
+      if (k.name && std::strcmp(k.name, kEmptyKernel) == 0) return shape_ids_.erase(known), true;
       shape.id = next_shape_id_++;
       const auto stack = stacks_.find(k.name ? k.name : "", k.registersPerThread);
       if (stack || !shape.local_bytes) shape.local_bytes = std::max(shape.local_bytes, stack.value_or(kUnknownBytes));

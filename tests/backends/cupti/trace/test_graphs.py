@@ -3,6 +3,7 @@
 import textwrap
 
 import pandas as pd
+import pytest
 
 import gpuprof
 
@@ -157,3 +158,30 @@ def test_nodes_that_nobody_announces_are_no_loss_where_all_was_recorded(machine)
     """
     profile = machine.record(program(text))
     assert not profile.losses and "2 replayed graph nodes were made where" in " ".join(profile.notes)
+
+
+@pytest.mark.parametrize("options", [(), ("--collect", "calls"), ("--collect", "stalls"), ("--whole-graphs",)])
+def test_a_graph_first_runs_safely_after_a_copy_and_only_the_programs_work_shows(machine, options):
+    text = """
+        use(), launch()
+        for graph in (1, 1, 2):
+            driver.standin_copy_within_gpu(), driver.cuGraphLaunch(graph, None)
+        driver.cuGraphExecDestroy(1)  # the next graph takes its address
+        driver.standin_copy_within_gpu(), driver.cuGraphLaunch(1, None), synchronize()
+    """
+    profile = machine.record(text, *options)
+    names = profile.calls.set_index("correlation_id")["name"]
+    replayed = profile.graph_replays if "--whole-graphs" in options else profile.kernels.dropna(subset="graph_id")
+    assert names[replayed["correlation_id"]].tolist() == ["cuGraphLaunch"] * 4
+    assert (names == "cuLaunchKernel").sum() == profile.kernels["graph_id"].isna().sum() == 1
+
+
+def test_a_graph_first_runs_safely_after_a_copy_in_an_earlier_window(machine):
+    machine.python("""
+        use()
+        with gpuprof.profile() as capture:
+            driver.standin_copy_within_gpu()
+            gpuprof.pause(), driver.cuGraphLaunch(1, None), gpuprof.resume()
+            driver.cuGraphLaunch(2, None)
+        assert capture.result.kernels["name"].tolist() == ["graph_node"] and not capture.result.losses
+    """)

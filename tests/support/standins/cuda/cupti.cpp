@@ -84,6 +84,8 @@ struct Cupti : Tracer {
     if (function) function(nullptr, domain, id, data);
   }
 
+  bool wants_kernels() override { return standin_traces_kernels(); }
+
   bool wants_whole_graphs() override {
     std::lock_guard lock(mutex);
     return kinds.count(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
@@ -168,8 +170,11 @@ EXPORT CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_Callback
   return CUPTI_SUCCESS;
 }
 
-EXPORT CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) {
+EXPORT CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   LOCKED;
+  // The real one frees what the callbacks of other threads are reading.
+  const auto is_frequent = [](const auto& each) { return each.first <= CUPTI_CB_DOMAIN_RUNTIME_API; };
+  if (handle && std::any_of(cupti.watched.begin(), cupti.watched.end(), is_frequent)) abort();
   cupti.subscriber = nullptr;
   cupti.watched.clear();
   return CUPTI_SUCCESS;
@@ -185,6 +190,12 @@ EXPORT CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpt
       id == CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel || id == CUPTI_DRIVER_TRACE_CBID_cuStreamSynchronize;
   cupti.times_dear += on && is_frequent && domain == CUPTI_CB_DOMAIN_DRIVER_API;
   return toggle(cupti.watched, std::pair<int, uint32_t>(domain, id), on);
+}
+
+EXPORT CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain) {
+  LOCKED;
+  if (!on) cupti.watched.erase(cupti.watched.lower_bound({domain, 0}), cupti.watched.lower_bound({domain + 1, 0}));
+  return CUPTI_SUCCESS;
 }
 
 EXPORT CUptiResult cuptiGetCallbackState(uint32_t* is_on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain,

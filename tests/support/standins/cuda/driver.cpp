@@ -50,6 +50,13 @@ void take_time_to_launch() {
   --stack[depth]->launching;
 }
 
+// CUPTI 13.0 keeps a pointer from a traced copy within the GPU, until the thread's next traced kernel.
+thread_local bool has_stale_pointer;
+std::set<CUgraphExec> graphs_that_ran;
+
+// The graph's launch that is being announced. A call inside that callback takes its id, and its place as a record.
+thread_local struct Call* announced;
+
 // One API call, from entry to exit.
 struct Call {
   CUpti_CallbackDomain domain = CUPTI_CB_DOMAIN_DRIVER_API;
@@ -59,11 +66,15 @@ struct Call {
   uint32_t correlation;
   uint64_t start = now(), scratch = 0;
   CUresult result = CUDA_SUCCESS;
+  bool has_record = true;
 
   Call(CUpti_CallbackId id, const void* parameters = nullptr, const char* symbol = nullptr)
       : id(id), parameters(parameters), symbol(symbol), correlation(std::exchange(reserved_correlation, 0)) {
+    if (announced) correlation = announced->correlation, announced->has_record = false;
     if (!correlation) correlation = ++last_correlation;
+    Call* const outer = std::exchange(announced, id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ? this : announced);
     tell(CUPTI_API_ENTER);
+    announced = outer;
   }
   Call(CUpti_CallbackDomain domain, CUpti_CallbackId id, uint32_t correlation)
       : domain(domain), id(id), correlation(correlation) {
@@ -71,7 +82,7 @@ struct Call {
   }
   ~Call() {
     tell(CUPTI_API_EXIT);
-    if (tracer) tracer.load()->call(domain, id, correlation, start);
+    if (tracer && has_record) tracer.load()->call(domain, id, correlation, start);
     finished_correlation = correlation;
   }
   void tell(CUpti_ApiCallbackSite site) {
@@ -196,8 +207,18 @@ EXPORT CUresult cuCtxSynchronize() {
 }
 
 EXPORT CUresult cuModuleLoadData(CUmodule* module, const void*) {
-  dawdle("STANDIN_SLOW_LOAD_MS");
   return *module = reinterpret_cast<CUmodule>(1), CUDA_SUCCESS;
+}
+EXPORT CUresult cuLibraryLoadData(CUlibrary* library, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*,
+                                  void**, unsigned) {
+  return *library = reinterpret_cast<CUlibrary>(1), CUDA_SUCCESS;
+}
+EXPORT CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char* name) {
+  return cuModuleGetFunction(reinterpret_cast<CUfunction*>(kernel), nullptr, name);
+}
+EXPORT CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  dawdle("STANDIN_SLOW_LOAD_MS");
+  return *function = reinterpret_cast<CUfunction>(kernel), CUDA_SUCCESS;
 }
 EXPORT CUresult cuStreamSynchronize(CUstream stream) {
   const cuStreamSynchronize_params parameters{stream};
@@ -237,6 +258,7 @@ EXPORT CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, un
   if (!std::strcmp(record.name, "interrupted")) std::raise(SIGUSR1);
   if (!std::strcmp(record.name, "waiter") || !std::strcmp(record.name, "setter")) has_waiter = *record.name == 'w';
   record.gridX = gx, record.gridY = gy, record.gridZ = gz, record.blockX = bx, record.blockY = by, record.blockZ = bz;
+  if (tracer && tracer.load()->wants_kernels()) has_stale_pointer = false;
   record.dynamicSharedMemory = shared;
   record.streamId = reinterpret_cast<uintptr_t>(stream);
   run(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, call.correlation, uint64_t(gx) * gy * gz);
@@ -265,9 +287,13 @@ static bool has_untraced_graph = false;
 
 EXPORT void standin_instantiate_graph() { has_untraced_graph |= !(tracer && tracer.load()->wants_whole_graphs()); }
 
-EXPORT void standin_graph_launch(int nodes, bool with_stale_id) {
+static void launch_graph(cuGraphLaunch_params parameters, int nodes, bool with_stale_id) {
   const uint32_t stale = finished_correlation;
-  Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch);
+  Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, &parameters);
+  std::unique_lock lock(mutex);
+  const bool is_first = graphs_that_ran.insert(parameters.hGraph).second;
+  lock.unlock();
+  if (is_first && has_stale_pointer && tracer.load()->wants_kernels()) std::abort();  // as the real GPU faults
   if (tracer && tracer.load()->wants_whole_graphs()) {
     if (has_untraced_graph) std::abort();  // as the real CUPTI crashes
     CUpti_ActivityGraphTrace record{};
@@ -280,6 +306,25 @@ EXPORT void standin_graph_launch(int nodes, bool with_stale_id) {
     record.graphNodeId = (5ull << 32) + node;
     run(record, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, with_stale_id ? stale : call.correlation, 1);
   }
+}
+
+EXPORT void standin_graph_launch(int nodes, bool with_stale_id) { launch_graph({}, nodes, with_stale_id); }
+EXPORT CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  return launch_graph({graph, stream}, 1, false), CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphExecDestroy, &graph);
+  std::lock_guard lock(mutex);
+  return graphs_that_ran.erase(graph), CUDA_SUCCESS;
+}
+
+EXPORT void standin_copy_within_gpu() {
+  Call call(CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoDAsync_v2);
+  has_stale_pointer |= tracer && tracer.load()->wants_kernels();
+  CUpti_ActivityMemcpy6 record{};
+  record.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOD;
+  run(record, CUPTI_ACTIVITY_KIND_MEMCPY, call.correlation, 700);
 }
 
 EXPORT void standin_strange_record() {

@@ -1,12 +1,9 @@
 // What the calibration needs beyond launches. Every stretch between two events takes 0.2 ms, or 0.4 ms while traced.
 #include "standin.h"
 
-EXPORT void standin_graph_launch(int nodes, bool with_stale_id);
-
 EXPORT CUresult cuStreamCreate(CUstream* stream, unsigned) { return *stream = CUstream(9), CUDA_SUCCESS; }
 EXPORT CUresult cuEventCreate(CUevent* event, unsigned) { return *event = CUevent(1), CUDA_SUCCESS; }
 EXPORT CUresult cuEventRecord(CUevent, CUstream) { return CUDA_SUCCESS; }
-EXPORT CUresult cuGraphLaunch(CUgraphExec, CUstream) { return standin_graph_launch(1, false), CUDA_SUCCESS; }
 
 #undef cuEventElapsedTime
 EXPORT CUresult cuEventElapsedTime(float* ms, CUevent, CUevent) {

@@ -15,6 +15,7 @@ struct Tracer {
   // `done_ns` is when the pretend GPU finishes the work; until then the record is unfinished.
   virtual void work(const void* record, size_t bytes, uint64_t done_ns) = 0;
   virtual void callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) = 0;
+  virtual bool wants_kernels() { return false; }
   virtual bool wants_whole_graphs() { return false; }
 };
 
