@@ -135,4 +135,5 @@ def test_a_graphs_first_run_after_a_copy_neither_faults_nor_spoils_the_copys_tim
     copies = profile.transfers.query("direction == 'DtoD'")
     assert len(copies) == 4 and (copies["duration_ns"] < 10_000_000).all()
     assert (profile.kernels["name"] == "node").tolist() == [True] * 32 and not profile.losses
-    assert profile.kernels["correlation_id"].isin(profile.calls.query("name == 'cudaGraphLaunch'")["correlation_id"]).all()
+    launches = profile.calls.query("name == 'cudaGraphLaunch'")
+    assert profile.kernels["correlation_id"].isin(launches["correlation_id"]).all()

@@ -16,7 +16,11 @@ def test_nearly_all_of_a_step_has_a_model(gpu):
     assert rows.query("bound == 'compute'")["share_of_peak"].max() < 1
 
 
-def test_a_graph_that_follows_autotuning_does_not_fault(gpu):
+@pytest.mark.parametrize("collect", ["trace", "calls"])
+def test_a_graph_that_follows_autotuning_does_not_fault(gpu, collect):
     pytest.importorskip("flax")
-    profile = gpu.record(Path(__file__).with_name("programs").joinpath("xla_autotuned.py").read_text())
+    program = Path(__file__).with_name("programs").joinpath("xla_autotuned.py").read_text()
+    profile = gpu.record(program, "--collect", collect)
     assert not profile.losses and len(profile.summary("step")) == 12
+    replayed = profile.kernels.dropna(subset="graph_id")["correlation_id"]
+    assert set(profile.calls.loc[profile.calls["correlation_id"].isin(replayed), "name"]) == {"cuGraphLaunch"}

@@ -334,7 +334,7 @@ void Session::end_callbacks() {
 }
 
 void CUPTIAPI Session::dispatch(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (is_forked_child || are_callbacks_muted) return;
+  if (is_forked_child || (are_callbacks_muted && domain != CUPTI_CB_DOMAIN_STATE)) return;
   if (const auto* interest = interest_in(domain, id)) {
     const uint8_t wanted = interest->load(std::memory_order_acquire);
     if (wanted & kTimed) call_timer::on_call(domain, id, *static_cast<const CUpti_CallbackData*>(data));

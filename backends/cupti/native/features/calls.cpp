@@ -13,10 +13,6 @@
 namespace gpuprof {
 namespace {
 
-// A launch that the driver refused has no kernel to be missed.
-#define FAILED_FIELDS(F) F(uint64_t, time) F(uint32_t, correlation)
-GPUPROF_ROW(FailedRow, FAILED_FIELDS);
-
 constexpr CUpti_CallbackDomain kDomains[] = {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API};
 constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_ACTIVITY_KIND_RUNTIME};
 

@@ -19,7 +19,8 @@ inline Call kind_of(const ApiCall& call) {
   // Launches by their whole names, since their parameters are read.
   if (name == "cuLaunchKernel" || name == "cuLaunchCooperativeKernel") return Call::kLaunch;
   if (name == "cuLaunchKernelEx") return Call::kExtendedLaunch;
-  if (call.has_any({"cuGraphLaunch"})) return Call::kGraphLaunch;
+  // An upload runs the empty kernel of graph_guard.h.
+  if (call.has_any({"cuGraphLaunch", "cuGraphUpload", "cuGraphInstantiateWithParams"})) return Call::kGraphLaunch;
   if (call.has_any({"cuStreamBeginCapture", "cuStreamBeginRecapture"})) return Call::kBeginCapture;
   return call.has_any({"cuStreamEndCapture"}) ? Call::kEndCapture : Call::kOther;
 }

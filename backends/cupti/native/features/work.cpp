@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "cubins.h"
+#include "graph_guard.h"
 #include "session.h"
 #include "stack_sizes.h"
 #include "system.h"
@@ -74,6 +75,7 @@ class Work : public Feature {
   explicit Work(Session& session)
       : has_whole_graphs_(session.plan.number("whole_graphs", 0)),
         names_(session.names),
+        guard_(session),
         shapes_(session.spool.rows<ShapeRow>("cupti.shapes")),
         kernels_(session.spool.rows<KernelRow>("cupti.kernels")),
         transfers_(session.spool.rows<TransferRow>("cupti.transfers")),
@@ -84,6 +86,8 @@ class Work : public Feature {
   }
 
   void on_callback(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) override {
+    // This comes after counters and stalls, so the guard's kernel runs in the turn that they take for the graph.
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API) guard_.on_driver_call(id, *static_cast<const CUpti_CallbackData*>(data));
     const auto* module = module_loaded(domain, id, data);
     if (module && id == CUPTI_CBID_RESOURCE_MODULE_LOADED) stacks_.add({module->pCubin, module->cubinSize});
   }
@@ -93,6 +97,7 @@ class Work : public Feature {
 
   void start() override {
     if (has_whole_graphs_) check(CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_GRAPH_TRACE), "trace graphs whole");
+    guard_.watch();
     set_tracing(true);
   }
 
@@ -103,12 +108,14 @@ class Work : public Feature {
 
   void set_tracing(bool on) override {
     if (on) {
+      guard_.set_tracing(GraphGuard::Tracing::kComingOn);
       for (const auto kind : kKinds) check(CUPTI(cuptiActivityEnable)(kind), "trace the GPU");
     }
     tracing_.append(TracingRow{now_ns(), on});
     if (!on) {
       for (const auto kind : kKinds) CUPTI(cuptiActivityDisable)(kind);
     }
+    guard_.set_tracing(on ? GraphGuard::Tracing::kOn : GraphGuard::Tracing::kOff);
   }
 
   bool on_record(const CUpti_Activity& record) override {
@@ -186,6 +193,7 @@ class Work : public Feature {
 
   const bool has_whole_graphs_;
   Names& names_;
+  GraphGuard guard_;
   StackSizes stacks_;
   Stream &shapes_, &kernels_, &transfers_, &replays_, &tracing_;
   std::unordered_map<ShapeRow, uint32_t, SameBytes, SameBytes> shape_ids_;

@@ -127,6 +127,11 @@ def test_a_graphs_kernels_lack_counters_only_if_none_like_them_ran_outside(machi
     assert not machine.record(program, "--collect", "counters").losses
 
 
+def test_a_graphs_upload_spoils_no_batch(machine):
+    profile = machine.record("use(); launch(count=3); driver.cuGraphUpload(1, None); launch()", "--metrics", READ)
+    assert len(measured(profile)) == 4 and not profile.losses
+
+
 def test_what_cannot_be_measured_safely_runs_untouched_and_is_reported(machine):
     profile = machine.record(
         """

@@ -295,3 +295,10 @@ sampled_launch("both", [(0, "wait", 4)])
     shown = cli("summary", machine.output, "--start", start).out
     assert "both" in shown and "early" not in shown
     assert "also cover its launches that the filters hid" in " ".join(shown.split())
+
+
+@pytest.mark.parametrize("options", [STALLS, SERIALIZED])
+def test_samples_in_the_collectors_own_kernel_are_left_out(machine, cubin, options):
+    program = f"""use(); load({str(cubin)!r})
+sampled_launch("gpuprof_empty", [(0, "imc_miss", 3)]); sampled_launch("stream_copy", [(0, "wait", 5)])"""
+    assert totals(machine.record(IMPORTS + program, *options), "function") == {"stream_copy": 5}

@@ -166,6 +166,7 @@ def test_a_graph_first_runs_safely_after_a_copy_and_only_the_programs_work_shows
         use(), launch()
         for graph in (1, 1, 2):
             driver.standin_copy_within_gpu(), driver.cuGraphLaunch(graph, None)
+        driver.standin_copy_within_gpu(), driver.cuGraphUpload(3, None)
         driver.cuGraphExecDestroy(1)  # the next graph takes its address
         driver.standin_copy_within_gpu(), driver.cuGraphLaunch(1, None), synchronize()
     """
@@ -185,3 +186,21 @@ def test_a_graph_first_runs_safely_after_a_copy_in_an_earlier_window(machine):
             driver.cuGraphLaunch(2, None)
         assert capture.result.kernels["name"].tolist() == ["graph_node"] and not capture.result.losses
     """)
+
+
+def test_graphs_first_run_safely_while_a_window_opens(machine):
+    text = """
+        use()
+        graph = 0
+        while not gpuprof.is_recording():
+            driver.standin_copy_within_gpu(), driver.cuGraphLaunch(graph := graph + 1, None)
+            time.sleep(0.001)
+        launch("inside"), synchronize()
+    """
+    assert "inside" in set(machine.record(text, "--delay=0.7", STANDIN_SLOW_ENABLE_MS="20").kernels["name"])
+
+
+def test_a_first_launch_that_fails_misses_no_work(machine):
+    text = "use(), launch(), driver.cuGraphLaunch(1, None), launch(), synchronize()"
+    profile = machine.record(text, "--collect", "calls", STANDIN_BAD_GRAPH="1")
+    assert "cuGraphLaunch" in set(profile.calls["name"]) and not profile.losses

@@ -52,9 +52,9 @@ void take_time_to_launch() {
 
 // CUPTI 13.0 keeps a pointer from a traced copy within the GPU, until the thread's next traced kernel.
 thread_local bool has_stale_pointer;
-std::set<CUgraphExec> graphs_that_ran;
+std::set<CUgraphExec> uploaded_graphs;
 
-// The graph's launch that is being announced. A call inside that callback takes its id, and its place as a record.
+// The graph's call that is being announced. A call inside that callback takes its id, and its place as a record.
 thread_local struct Call* announced;
 
 // One API call, from entry to exit.
@@ -72,7 +72,8 @@ struct Call {
       : id(id), parameters(parameters), symbol(symbol), correlation(std::exchange(reserved_correlation, 0)) {
     if (announced) correlation = announced->correlation, announced->has_record = false;
     if (!correlation) correlation = ++last_correlation;
-    Call* const outer = std::exchange(announced, id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ? this : announced);
+    const bool is_graphs = id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch || id == CUPTI_DRIVER_TRACE_CBID_cuGraphUpload;
+    Call* const outer = std::exchange(announced, is_graphs ? this : announced);
     tell(CUPTI_API_ENTER);
     announced = outer;
   }
@@ -287,13 +288,24 @@ static bool has_untraced_graph = false;
 
 EXPORT void standin_instantiate_graph() { has_untraced_graph |= !(tracer && tracer.load()->wants_whole_graphs()); }
 
+static void upload(CUgraphExec graph) {
+  std::unique_lock lock(mutex);
+  const bool is_first = uploaded_graphs.insert(graph).second;
+  lock.unlock();
+  if (is_first && has_stale_pointer && tracer.load()->wants_kernels()) std::abort();  // as the real GPU faults
+}
+
+EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream) {
+  const cuGraphUpload_params parameters{graph, stream};
+  Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphUpload, &parameters);
+  return upload(graph), CUDA_SUCCESS;
+}
+
 static void launch_graph(cuGraphLaunch_params parameters, int nodes, bool with_stale_id) {
   const uint32_t stale = finished_correlation;
   Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, &parameters);
-  std::unique_lock lock(mutex);
-  const bool is_first = graphs_that_ran.insert(parameters.hGraph).second;
-  lock.unlock();
-  if (is_first && has_stale_pointer && tracer.load()->wants_kernels()) std::abort();  // as the real GPU faults
+  if (std::getenv("STANDIN_BAD_GRAPH")) return void(call.result = CUDA_ERROR_INVALID_VALUE);
+  upload(parameters.hGraph);
   if (tracer && tracer.load()->wants_whole_graphs()) {
     if (has_untraced_graph) std::abort();  // as the real CUPTI crashes
     CUpti_ActivityGraphTrace record{};
@@ -316,7 +328,7 @@ EXPORT CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
 EXPORT CUresult cuGraphExecDestroy(CUgraphExec graph) {
   Call call(CUPTI_DRIVER_TRACE_CBID_cuGraphExecDestroy, &graph);
   std::lock_guard lock(mutex);
-  return graphs_that_ran.erase(graph), CUDA_SUCCESS;
+  return uploaded_graphs.erase(graph), CUDA_SUCCESS;
 }
 
 EXPORT void standin_copy_within_gpu() {

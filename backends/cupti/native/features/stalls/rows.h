@@ -1,6 +1,8 @@
 // The sampler's batches as the spool's rows.
 #pragma once
 
+#include <cstring>
+
 #include "features/cubins.h"
 #include "sampler.h"
 #include "session.h"
@@ -35,6 +37,7 @@ class SampleWriter {
     uint32_t function_name = Names::kNone;
     for (size_t at = 0; at < std::min(data.totalNumPcs, data.collectNumPcs); ++at) {
       const CUpti_PCSamplingPCData& pc = batch[at];
+      if (pc.functionName && std::strcmp(pc.functionName, kEmptyKernel) == 0) continue;
       const uint32_t correlation = PcBuffer::correlation(pc);
       // A serialized sampler goes on naming unloaded code for what is loaded in its place. CRC 0 says so.
       const uint64_t crc = correlation && cubins_.is_gone(pc.cubinCrc) ? 0 : pc.cubinCrc;
