@@ -21,7 +21,7 @@ import msgspec
 from gpuprof.errors import Error
 from gpuprof.ingest.spool import NOT_ENDED
 from gpuprof.plugins import Info, Loss, Note
-from gpuprof.plugins.guard import BackendCrash
+from gpuprof.plugins.guard import BackendCrash, describe_error
 from gpuprof.plugins.passfile import Pass, PassEnd, pass_folders, read_end, read_pass
 from gpuprof.plugins.plan import Plan
 from gpuprof.store.assembly import extended
@@ -205,6 +205,8 @@ def _distrusting(capture: Path) -> Iterator[None]:
         yield
     except BackendCrash as error:
         log.debug("%s", error)
+        if isinstance(error.__cause__, ImportError | MemoryError):  # no fault of the records, which must not be removed
+            raise Error(f"{capture} cannot be converted here: {describe_error(error.__cause__)}.") from error
         raise Error(
             f"{capture} holds records that its backend cannot convert: they are damaged, or from another release. "
             "--verbose shows where it stopped. Remove that folder to open the rest of the profile."

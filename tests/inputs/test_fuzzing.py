@@ -59,6 +59,12 @@ def test_a_damaged_spool_is_named(tmp_path, cli, ending, change, says):
     assert outcome.status == 2 and says in outcome.err
 
 
+def test_a_missing_package_is_not_taken_for_a_damaged_spool(tmp_path, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gpuprof_cupti.trace.items", None)
+    outcome = cli("summary", changed(tmp_path, "spool-1-pma_raw", "plan.json", lambda data: data))
+    assert outcome.status == 2 and "gpuprof_cupti.trace.items" in outcome.err and "Remove" not in outcome.err
+
+
 @pytest.mark.parametrize(
     ("column", "value", "says"),
     [("duration_ns", -1, "negative"), ("name", None, "required"), ("kernel_id", 3, "unique"), ("grid_x", "x", "int64")],
