@@ -9,6 +9,9 @@ unprofiled and then with their tools. A slowdown is a turn's time over the contr
 ratio from before. A shared host slows some turns by half, so the highest and lowest quarter of the ratios are left out.
 So are a tool's rare pauses then, which `overhead.py` counts.
 
+An estimate is made from a recording of 20 steps, and set against 20 steps of the control from just before or after.
+Its error is the median of several such recordings.
+
 Targets: `ops` at most x1.15 on training, and estimates within 3%.
 """
 
@@ -37,7 +40,7 @@ CONTROL = "none"
 CAPTURES = {"gpuprof": {}, "gpuprof, ops": {"collect": "ops"}}
 PEERS = ("proton", "torch.profiler")
 STEPS_PER_TURN = {"training": 1, "eager decoding": 1, "replayed decoding": 3, "small kernels": 3}
-RECORDED_STEPS = 40
+RECORDED_STEPS, RECORDINGS = 20, 5
 TRIMMED = 0.25
 ALL_CORES = os.sched_getaffinity(0)
 # Cores differ in speed from moment to moment, so all workers take their turns on the same ones.
@@ -90,20 +93,25 @@ class Worker:
         if self.tool in CAPTURES:
             self.capture.drain()
 
-    def record(self, loop: str) -> None:
+    def record(self, loop: str) -> float:
+        """The mean step, after some that fill the caches and are no steps of the recording."""
+        self.turn(loop)
         os.sched_setaffinity(0, OWN_CORES)
+        start = time.perf_counter()
         for _ in range(RECORDED_STEPS):
             with gpuprof.range("step"):
                 self.steps[loop]()
                 torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
         os.sched_setaffinity(0, ALL_CORES)
+        return seconds / RECORDED_STEPS
 
-    def save(self, loop: str) -> None:
-        self.capture.drain().save(recording_of(self.folder, self.tool, loop), force=True)
+    def save(self, loop: str, number: int) -> None:
+        self.capture.drain().save(recording_of(self.folder, self.tool, loop, number), force=True)
 
 
-def recording_of(folder: Path, tool: str, loop: str) -> Path:
-    return folder / f"{tool} {loop}.gpuprof".replace(",", "").replace(" ", "-")
+def recording_of(folder: Path, tool: str, loop: str, number: int) -> Path:
+    return folder / f"{tool} {loop} {number}.gpuprof".replace(",", "").replace(" ", "-")
 
 
 def serve(tool: str, folder: Path, connection) -> None:
@@ -130,6 +138,17 @@ def rounds(workers: dict, seconds: float) -> Times:
     return times
 
 
+def recordings(workers: dict) -> dict[str, list[float]]:
+    """By loop, the control's step beside each recording."""
+    unprofiled = {loop: [] for loop in STEPS_PER_TURN}
+    for number in range(RECORDINGS):
+        for loop, steps in unprofiled.items():
+            first, last = random.sample(list(CAPTURES), 2)
+            steps += [ask([workers[tool]], "record", loop) for tool in (first, CONTROL, last)][1]
+            ask([workers[tool] for tool in CAPTURES], "save", loop, number)
+    return unprofiled
+
+
 def measure(folder: Path, seconds: float, tools: list[str]) -> None:
     workers, forking = {}, multiprocessing.get_context("fork")
     for tool in tools:
@@ -140,11 +159,8 @@ def measure(folder: Path, seconds: float, tools: list[str]) -> None:
     before = rounds(workers, seconds * 0.45)
     for worker in workers.values():
         ask([worker], "start")
-    for loop in STEPS_PER_TURN:
-        for tool in CAPTURES:
-            ask([workers[tool]], "record", loop)
-        ask([workers[tool] for tool in CAPTURES], "save", loop)
-    (folder / "times.json").write_text(json.dumps([before, rounds(workers, seconds * 0.55)]))
+    unprofiled = recordings(workers)
+    (folder / "times.json").write_text(json.dumps([before, rounds(workers, seconds * 0.55), unprofiled]))
     for worker in workers.values():
         worker.send(None)
 
@@ -161,28 +177,29 @@ def slowdown(before: Times, after: Times, tool: str, loop: str) -> tuple[float, 
     return ratio, ratio * 2 * np.hypot(*errors)
 
 
-def estimated_slowdown(path: Path) -> float:
-    command = [sys.executable, "-m", "gpuprof", "summary", path, "--by", "step", "--format", "json"]
-    facts = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return facts["step_ns"] / (facts.get("unprofiled_step_ns") or float("nan"))
+def estimate_errors(folder: Path, tool: str, loop: str, unprofiled: list[float]) -> str:
+    errors = []
+    for number, seconds in enumerate(unprofiled):
+        summary = ["summary", recording_of(folder, tool, loop, number), "--by", "step", "--format", "json"]
+        done = subprocess.run([sys.executable, "-m", "gpuprof", *summary], capture_output=True, check=True)
+        errors.append((json.loads(done.stdout)["unprofiled_step_ns"] or np.nan) / 1e9 / seconds - 1)
+    return f"{np.median(errors):+.1%} ({min(errors):+.0%}, {max(errors):+.0%})"
 
 
 def report(folder: Path) -> None:
     def show(name: str, cells: list[str]) -> None:
         print(f"{name:18}", *(f"{cell:20}" for cell in cells), flush=True)
 
-    before, after = json.loads((folder / "times.json").read_text())
+    before, after, unprofiled = json.loads((folder / "times.json").read_text())
     loops = list(after[CONTROL])
     print(f"{len(before[CONTROL][loops[0]])} and {len(after[CONTROL][loops[0]])} rounds. Intervals are 95%.")
     show("", loops)
     show("unprofiled, ms", [f"{1e3 * np.median(after[CONTROL][loop]):.3f}" for loop in loops])
-    measured = {tool: [slowdown(before, after, tool, loop) for loop in loops] for tool in after if tool != CONTROL}
-    for tool, found in measured.items():
-        show(tool, [f"x{ratio:.3f} ± {margin:.3f}" for ratio, margin in found])
-    print("error of unprofiled_step_ns")
+    for tool in [tool for tool in after if tool != CONTROL]:
+        show(tool, ["x{:.3f} ± {:.3f}".format(*slowdown(before, after, tool, loop)) for loop in loops])
+    print("error of unprofiled_step_ns: the median (least, greatest)")
     for tool in CAPTURES:
-        estimates = [estimated_slowdown(recording_of(folder, tool, loop)) for loop in loops]
-        show(tool, [f"{ratio / own - 1:+.1%}" for (ratio, _), own in zip(measured[tool], estimates, strict=True)])
+        show(tool, [estimate_errors(folder, tool, loop, unprofiled[loop]) for loop in loops])
 
 
 def main() -> None:

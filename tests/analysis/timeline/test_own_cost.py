@@ -19,7 +19,7 @@ COSTS = [
 
 
 def eager(program, kernel_ns, costs=COSTS, with_operators=False, launch_ns=10 * US, gap_ns=0):
-    """100 launches of 10 µs a step. Observing an operator takes another 3.6 µs."""
+    """100 launches of 10 µs a step. Observing an operator takes another 1.62 µs."""
     job = program()
     job.tables["profiler_costs"] = costs
     for _ in range(8):
@@ -28,7 +28,7 @@ def eager(program, kernel_ns, costs=COSTS, with_operators=False, launch_ns=10 * 
                 job.now += gap_ns
                 if with_operators:
                     with job.op("aten::view"):
-                        job.now += 3600
+                        job.now += 1620
                 job.kernel("add", kernel_ns, correlation_id=job.call("cudaLaunchKernel", launch_ns))
             job.synchronize()
     return job.recording()
@@ -60,8 +60,8 @@ def test_the_hosts_cost_counts_only_until_the_gpu_sets_the_pace(program, kernel_
 
 
 def test_a_launch_after_a_frameworks_work_costs_more(program):
-    # Each takes 12 + 10 µs, of which 4 are the launch's recording, and 1.2 times that its surroundings'.
-    assert unprofiled_step_ns(eager(program, US, gap_ns=12 * US)) == pytest.approx(1321 * US, rel=0.003)
+    # Each takes 12 + 10 µs, of which 4 are the launch's recording, and 11% of the 12 its surroundings'.
+    assert unprofiled_step_ns(eager(program, US, gap_ns=12 * US)) == pytest.approx(1669 * US, rel=0.003)
 
 
 def test_a_graph_pays_in_its_launch_and_in_each_node(program):

@@ -9,11 +9,10 @@ from gpuprof.store.arrays import NONE, Integers, integers
 # Colder caches or a slower host make a call longer than the calibration's, and its recording dearer.
 _LENGTH_FACTORS = 0.6, 3
 # The calibration launches back to back. Recording also slows the other calls that a framework makes before a launch,
-# and evicts its code. That costs a multiple of the launch's own cost, which grows with the time since the last launch.
-# The multiples are fitted to PyTorch's eager loops.
-_GAPS_NS, _GAP_FACTORS = (1_500, 12_000, 40_000), (0, 1.2, 3.2)
-# What observing an operator costs, against recording a launch, in the same loops.
-_OPERATOR_SHARE = 0.9
+# and evicts its code. In PyTorch's eager loops that is this share of the time before a launch, up to this far back.
+_GAP_SHARE, _MAX_GAP_NS = 0.11, 100_000
+# What observing an operator costs in the same loops, against an untraced launch. Both follow the host's speed.
+_OPERATOR_SHARE = 0.27
 # What torch.profiler adds to a launch, to an operator with its shapes, and to each Python call or return.
 _TORCH_LAUNCH_NS, _TORCH_OPERATOR_NS, _TORCH_PYTHON_NS = 3_000, 2_000, 300
 
@@ -29,17 +28,16 @@ def own_cost(graph: Graph) -> Change | None:
     start, end, nodes = _launch_calls(graph)
     lengths, is_plain = end - start, nodes == 0
     replaying = nodes * _costs(of["node launch"], lengths / np.maximum(nodes, 1))
-    launching = _costs(of["launch"], lengths)
-    on_host = np.minimum(np.where(is_plain, launching, replaying), lengths)
-    launch_ns = np.median(on_host[is_plain]) if is_plain.any() else of["launch"]["cost_ns"].iloc[0]
+    on_host = np.minimum(np.where(is_plain, _costs(of["launch"], lengths), replaying), lengths)
+    usual_ns, cost_ns = of["launch"].iloc[0]
+    launch_ns = np.median((lengths - on_host)[is_plain]) if is_plain.any() else max(usual_ns - cost_ns, 0)
     operators = _at(graph, _operator_starts(graph), _OPERATOR_SHARE * launch_ns)
     resumed = np.sort(np.concatenate([start[:1], end, graph.line.host.waits["end"].to_numpy()]))
-    since = np.maximum(resumed[np.searchsorted(resumed, start, "right") - 1], start - _GAPS_NS[-1])
+    since = np.maximum(resumed[np.searchsorted(resumed, start, "right") - 1], start - _MAX_GAP_NS)
     gaps = np.maximum(start - since - (operators.until(start) - operators.until(since)), 0)
-    before = np.minimum(launching * np.interp(gaps, _GAPS_NS, _GAP_FACTORS), gaps / 2) * is_plain
     return Change(
         shorter_ns=np.where(work["is_replayed"], node_ns, kernel_ns) * (work["kernel"] != NONE).to_numpy(),
-        spared=(Spared(start, end, on_host), Spared(since, start, before), operators),
+        spared=(Spared(start, end, on_host), Spared(since, start, _GAP_SHARE * gaps * is_plain), operators),
     )
 
 
