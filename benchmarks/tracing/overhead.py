@@ -1,6 +1,6 @@
 """What tracing adds to a launch and to a training step, beside the floor, Proton and torch.profiler, and once off.
 
-    python benchmarks/tracing/overhead.py [--rounds 8] [--json FILE]
+    python benchmarks/tracing/overhead.py [--rounds 8] [--peers torch.profiler] [--json FILE]
 
 Needs an NVIDIA GPU, PyTorch for CUDA 13, Triton, SciPy and g++. Each round gives every tool a fresh process, and
 measures them one at a time in a new order.
@@ -38,8 +38,8 @@ def build_floor(folder: Path) -> Path:
     return library
 
 
-def start_round(number: int, environment: dict[str, str]) -> dict[str, subprocess.Popen]:
-    order = [tool for tool in TOOLS if tool != "call records" or number < FULL_ROUNDS]
+def start_round(number: int, tools: list[str], environment: dict[str, str]) -> dict[str, subprocess.Popen]:
+    order = [tool for tool in tools if tool != "call records" or number < FULL_ROUNDS]
     random.Random(number).shuffle(order)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
     return {tool: subprocess.Popen([sys.executable, HERE / "worker.py", tool], **pipes) for tool in order}
@@ -65,36 +65,38 @@ def ratio_with_upper_bound(ours: np.ndarray, theirs: np.ndarray) -> tuple[float,
     return ratio, ratio + stats.t.ppf(0.95, len(ours) - 1) * error
 
 
-def report(rounds: list[dict[str, Result]]) -> None:
+def report(rounds: list[dict[str, Result]], tools: list[str]) -> None:
     def column(tool: str, name: str) -> np.ndarray:
         return np.array([each[tool][name] for each in rounds if each.get(tool, {}).get(name) is not None])
 
-    added = {tool: 1e6 * (column(tool, "launch") - column(tool, "launch_before")) for tool in TOOLS}
-    launch, step = 1e6 * column("none", "launch").mean(), 1e3 * column("none", "step").mean()
+    added = {tool: 1e6 * (column(tool, "launch") - column(tool, "launch_before")) for tool in tools}
+    launch, step = 1e6 * column("gpuprof", "launch_before").mean(), 1e3 * column("gpuprof", "step_before").mean()
     print(f"{len(rounds)} rounds. Unprofiled: launch {launch:.2f} µs, step {step:.2f} ms. Means, 95% intervals.")
     print(f"{'tool':16}{'added per launch, µs':24}{'step, times':18}{'stop to result, s':20}kernels seen")
-    for tool in TOOLS:
+    for tool in tools:
         slowdown = column(tool, "step") / column(tool, "step_before")
         cells = [mean_with_interval(values) for values in (added[tool], slowdown, column(tool, "finish"))]
         print(f"{tool:16}{cells[0]:24}{cells[1]:18}{cells[2]:20}{sorted(set(column(tool, 'kernels').tolist()))}")
-    for tool, target in TARGETS.items():
+    for tool in filter(TARGETS.get, tools):
         ratio, bound = ratio_with_upper_bound(added["gpuprof"][: len(added[tool])], added[tool])
-        print(f"added per launch, gpuprof / {tool}: {ratio:.2f}, at most {bound:.2f} (target {target})")
-    ratio = column("gpuprof", "finish").mean() / column("torch.profiler", "finish").mean()
-    print(f"stop to summary, gpuprof / torch.profiler's stop and export: {ratio:.3f} (target 0.1)")
+        print(f"added per launch, gpuprof / {tool}: {ratio:.2f}, at most {bound:.2f} (target {TARGETS[tool]})")
+    if "torch.profiler" in tools:
+        ratio = column("gpuprof", "finish").mean() / column("torch.profiler", "finish").mean()
+        print(f"stop to summary, gpuprof / torch.profiler's stop and export: {ratio:.3f} (target 0.1)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--peers", nargs="+", choices=TOOLS, default=TOOLS, help="only these beside gpuprof")
     parser.add_argument("--json", type=Path, help="keep every measurement in this file")
     arguments = parser.parse_args()
-    rounds = []
+    rounds, tools = [], [tool for tool in TOOLS if tool in ("gpuprof", *arguments.peers)]
     with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "FLOOR_LIBRARY": str(build_floor(Path(folder))), "TMPDIR": folder}
         for first in range(0, arguments.rounds, ROUNDS_STARTED_TOGETHER):
             numbers = range(first, min(first + ROUNDS_STARTED_TOGETHER, arguments.rounds))
-            started = {number: start_round(number, environment) for number in numbers}
+            started = {number: start_round(number, tools, environment) for number in numbers}
             for workers in started.values():
                 for worker in workers.values():
                     worker.stdout.readline()
@@ -102,7 +104,7 @@ def main() -> None:
                 rounds.append(measure_round(number, workers))
                 if arguments.json:
                     arguments.json.write_text(json.dumps(rounds))
-    report(rounds)
+    report(rounds, tools)
 
 
 if __name__ == "__main__":
