@@ -69,14 +69,13 @@ class Graphs(Feature):
 def _started_on_the_gpu(trace: Trace) -> Iterator[Item]:
     """What CUPTI does with the work that a graph starts by itself."""
     process = trace.process.process
+    has_faulted = any("CUDA_ERROR_LAUNCH_FAILED" in entry["message"] for entry in trace.log["loss"])
     if trace.log["device_launchable_graph"]:
         message = "A CUDA graph was made to be launched on the GPU. The kernels of such launches are not recorded."
         yield Loss("not_collected", message, None, process)
-    elif any("CUDA_ERROR_LAUNCH_FAILED" in entry["message"] for entry in trace.log["loss"]):
+    elif has_faulted and not len(trace.rows("cupti.graph_nodes")):
         message = (
-            "If the program runs well without gpuprof, CUPTI may have caused this fault in a graph: try a newer one."
-            if len(trace.rows("cupti.graph_nodes"))
-            else "If a graph that was built before recording began launches others on the GPU, tracing it causes this "
+            "If a graph that was built before recording began launches others on the GPU, tracing it causes this "
             "fault. Record from the start, with `gpuprof run` and no delay."
         )
         yield Note(message, process)
