@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -62,6 +63,15 @@ def test_the_hosts_cost_counts_only_until_the_gpu_sets_the_pace(program, kernel_
 def test_a_launch_after_a_frameworks_work_costs_more(program):
     # Each takes 12 + 10 µs, of which 4 are the launch's recording, and 11% of the 12 its surroundings'.
     assert unprofiled_step_ns(eager(program, US, gap_ns=12 * US)) == pytest.approx(1669 * US, rel=0.003)
+
+
+@pytest.mark.parametrize(("name", "unprofiled_us"), [("eager-decoding", 7213), ("small-kernels-ops", 2153)])
+def test_real_loops_come_to_their_unprofiled_times(cli, name, unprofiled_us):
+    """From benchmarks/tracing/loops.py on an H100, in a run that the factors were fitted to."""
+    path = Path(__file__).with_name("recorded") / f"{name}.gpuprof.zip"
+    facts = json.loads(cli("summary", path, "--format", "json").out)
+    assert facts["step_ns"] > 1.2 * unprofiled_us * US
+    assert facts["unprofiled_step_ns"] == pytest.approx(unprofiled_us * US, rel=0.03)
 
 
 def test_a_graph_pays_in_its_launch_and_in_each_node(program):
