@@ -29,6 +29,11 @@ def follow(page, inside, name):
     page.locator(inside).get_by_text(name).first.click()
 
 
+def go_back(page):
+    """Playwright's own returns at any change of the address, such as the one that follows a scroll."""
+    page.evaluate("new Promise((done) => { addEventListener('popstate', () => done(), {once: true}); history.back() })")
+
+
 def selected(page):
     expect(page.locator(".selection")).to_be_in_viewport(ratio=0.99)
     return page.text_content(".selection header")
@@ -93,7 +98,7 @@ def test_a_kernel_leads_back_to_all_that_is_known_of_it(page):
         follow(page, ".selection", name)
         expect(page.locator(shown)).to_be_in_viewport()
         expect(page.locator(shown)).to_contain_text(text)
-        page.go_back()
+        go_back(page)
         expect(page.locator(".selection h3")).to_contain_text("ns::sgemm<float>")
 
 
@@ -147,8 +152,8 @@ def test_the_address_holds_the_view_for_reload_back_and_a_colleague(page, traini
     for each in (colleague, page):
         each.wait_for_selector(".timeline[data-ready]")
         assert each.evaluate(VIEW) == last
-    while "&" in page.url:
-        page.go_back()
+    while "&" in page.evaluate("location.hash"):
+        go_back(page)
     assert page.evaluate(VIEW) | {"section": ""} == first | {"section": ""}
 
 
@@ -160,11 +165,11 @@ def test_back_returns_to_a_search_and_its_place(recorded, open_page):
     top = page.evaluate("scrollY")
     follow(page, "#kernels .links", "Typical")
     assert "igemm" in selected(page)
-    page.go_back()
+    go_back(page)
     assert page.evaluate("scrollY") == top
-    page.go_back()
+    go_back(page)
     assert (search.input_value(), page.locator(".opened").count()) == ("igemm", 0)
-    page.go_back()
+    go_back(page)
     assert search.input_value() == ""
 
 
