@@ -52,7 +52,7 @@ void take_time_to_launch() {
 
 // CUPTI 13.0 keeps a pointer from a traced copy within the GPU, until the thread's next traced kernel.
 thread_local bool has_stale_pointer;
-std::set<CUgraphExec> uploaded_graphs;
+auto& uploaded_graphs = *new std::set<CUgraphExec>;  // never destroyed: threads launch during the exit
 
 // The graph's call that is being announced. A call inside that callback takes its id, and its place as a record.
 thread_local struct Call* announced;
