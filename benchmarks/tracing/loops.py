@@ -144,7 +144,9 @@ def recordings(workers: dict) -> dict[str, list[float]]:
     for number in range(RECORDINGS):
         for loop, steps in unprofiled.items():
             first, last = random.sample(list(CAPTURES), 2)
-            steps += [ask([workers[tool]], "record", loop) for tool in (first, CONTROL, last)][1]
+            ask([workers[first]], "record", loop)
+            steps += ask([workers[CONTROL]], "record", loop)
+            ask([workers[last]], "record", loop)
             ask([workers[tool] for tool in CAPTURES], "save", loop, number)
     return unprofiled
 

@@ -235,7 +235,6 @@ EXPORT CUresult standin_record_event(CUevent event, CUstream stream) {
              standin_reserve_correlation());
   return Call(CUPTI_DRIVER_TRACE_CBID_cuEventRecord, &parameters).result;
 }
-EXPORT CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 
 // A function is its name.
 EXPORT CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
