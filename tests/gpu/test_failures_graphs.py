@@ -124,16 +124,18 @@ def test_cupti_starts_late_beside_threads_that_replay_pytorchs_graphs(gpu):
 def test_a_graphs_first_run_after_a_copy_neither_faults_nor_spoils_the_copys_time(gpu, collect, pause):
     program = f"""
         cuda.use()
-        for is_uploaded in (False, True) * 2:
+        for uploader in ("launch", "upload", "instantiation") * 2:
             graph = cuda.make_graph(4)
             cuda.copy_within_gpu(); time.sleep({pause})
-            if is_uploaded:
+            if uploader == "upload":
                 cuda.upload(graph)
+            elif uploader == "instantiation":
+                graph = cuda.make_uploaded_graph(4)
             cuda.replay(graph, 2); cuda.synchronize()
     """
     profile = gpu.record(program, "--collect", collect)
     copies = profile.transfers.query("direction == 'DtoD'")
-    assert len(copies) == 4 and (copies["duration_ns"] < 10_000_000).all()
-    assert (profile.kernels["name"] == "node").tolist() == [True] * 32 and not profile.losses
+    assert len(copies) == 6 and (copies["duration_ns"] < 10_000_000).all()
+    assert (profile.kernels["name"] == "node").tolist() == [True] * 48 and not profile.losses
     launches = profile.calls.query("name == 'cudaGraphLaunch'")
     assert profile.kernels["correlation_id"].isin(launches["correlation_id"]).all()

@@ -247,11 +247,13 @@ void hold_buffers(int count) {
   synchronize();
 }
 
-int make_graph(int nodes) {
-  return instantiated(captured([=] {
+static cudaGraph_t chain(int nodes) {
+  return captured([=] {
     for (int i = 0; i < nodes; ++i) node<<<1, 1, 0, stream>>>();
-  }));
+  });
 }
+
+int make_graph(int nodes) { return instantiated(chain(nodes)); }
 
 // `condition`, then `body`: once under an `if` node, or `iterations` times under a `while` node.
 int make_conditional_graph(int is_loop, int iterations) {
@@ -274,10 +276,7 @@ int make_conditional_graph(int is_loop, int iterations) {
 
 // A graph whose one kernel launches another graph, of `nodes` kernels, from the GPU.
 int make_relaunching_graph(int nodes) {
-  const cudaGraph_t inner = captured([=] {
-    for (int i = 0; i < nodes; ++i) node<<<1, 1, 0, stream>>>();
-  });
-  const int number = instantiated(inner, cudaGraphInstantiateFlagDeviceLaunch);
+  const int number = instantiated(chain(nodes), cudaGraphInstantiateFlagDeviceLaunch);
   const cudaGraphExec_t launchable = graphs[number];
   CHECK(cudaGraphUpload(launchable, stream));
   return instantiated(captured([=] { relaunching<<<1, 1, 0, stream>>>(launchable); }));
@@ -294,6 +293,12 @@ void copy_within_gpu() {
 }
 
 void upload(int graph) { CHECK(cudaGraphUpload(graphs[graph], stream)); }
+
+int make_uploaded_graph(int nodes) {
+  cudaGraphInstantiateParams parameters{cudaGraphInstantiateFlagUpload, stream};
+  CHECK(cudaGraphInstantiateWithParams(&graphs.emplace_back(), chain(nodes), &parameters));
+  return graphs.size() - 1;
+}
 
 void name_thread() { nvtxNameOsThreadA(gettid(), "main"); }
 void push(const char* name) { nvtxRangePushA(name); }

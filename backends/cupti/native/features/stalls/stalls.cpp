@@ -125,7 +125,7 @@ class Stalls : public Feature {
       slot_of(resource.context)->has_unloaded = true;
       use(resource.context, read, Wait::kNo);
       cubins_.on_unloaded(*module);
-      if (!OwnCalls::in_progress() && !has_unloaded_.exchange(true)) session_.spool.log(event("module_unloaded"));
+      if (!has_unloaded_.exchange(true)) session_.spool.log(event("module_unloaded"));
     }
   }
 
