@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from struct import Struct
@@ -41,10 +42,14 @@ _FLUSH_SECONDS = 0.25
 def flush_periodically(
     thread_name: str, flush: Callable[[], object], closed: threading.Event, seconds: float = _FLUSH_SECONDS
 ) -> None:
-    """Call `flush` off the program's own threads, until `closed` is set."""
+    """Call `flush` off the program's own threads, until `closed` is set.
+
+    All such calls fall on the same ticks of the clock. A thread of the program that waits for the GIL meanwhile goes to
+    sleep and wakes with cold caches, which can cost it 3 ms however little is flushed. So that happens once a tick.
+    """
 
     def loop() -> None:
-        while not closed.wait(seconds):
+        while not closed.wait(seconds / 2 + (-time.monotonic() - seconds / 2) % seconds):
             flush()
 
     with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
