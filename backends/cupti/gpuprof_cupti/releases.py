@@ -48,9 +48,14 @@ class Copy:
         """What may go wrong in any recording, with the remedy."""
         if self.version == _VERSION_OF_13_0_48:
             return f"{self.path} is CUPTI 13.0.48, which can hang or crash as tracing stops. {upgrade_remedy()}"
-        if self.version and self.version < _VERSION_OF_12_9 and newest_major() > 12:
+        if self.version and misses_batched_copies(self.version, newest_major()):
             return f"{self.path} does not see the batched copies of a program built for CUDA 13. {upgrade_remedy()}"
         return None
+
+
+def misses_batched_copies(version: int, cuda_major: int) -> bool:
+    """Whether a program may make copies that this release has no record of."""
+    return version < _VERSION_OF_12_9 and cuda_major > 12
 
 
 def predates_cuda_13(target: str | None) -> bool:

@@ -63,6 +63,15 @@ def test_a_release_that_can_hang_is_avoided_or_else_named(machine):
     assert "13.0.48, which can hang" in done.stderr
 
 
+@pytest.mark.parametrize(("version", "is_named", "is_said"), [(26, True, True), (27, True, False), (26, False, False)])
+def test_a_profile_says_that_batched_copies_may_be_missing(machine, version, is_named, is_said):
+    old = install(machine, "libcupti.so.12")  # with no header to tell its release by
+    program, options = (LAUNCHING, ["--cupti-library", old]) if is_named else (f"ctypes.CDLL('{old}')\n{LAUNCHING}", [])
+    profile = machine.record(program, *options, STANDIN_CUPTI=str(version))
+    assert profile.info.versions["cupti"] == str(version)
+    assert ("batched copies" in " ".join(profile.notes)) == is_said
+
+
 def test_of_two_loaded_copies_the_newer_records(machine):
     loads = f"ctypes.CDLL('{install(machine, 'libcupti.so.12')}'), ctypes.CDLL('libcupti.so.13')"
     assert machine.record(f"{loads}\n{LAUNCHING}").info.versions["cupti"].startswith("13")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow.compute as pc
 
 from gpuprof.plugins import Batch, Info, Item, Note, Spool
-from gpuprof_cupti import driver
+from gpuprof_cupti import driver, releases
 from gpuprof_cupti.costs import rows as costs
 from gpuprof_cupti.feature import Feature
 from gpuprof_cupti.trace.links import unlink_misplaced_replays, unlink_shared_launches
@@ -35,6 +35,10 @@ def _convert_process(trace: Trace, features: Sequence[Feature]) -> Iterator[Item
         yield Info(
             versions={"cupti": str(begin["cupti_version"]), "cuda_driver": driver.spelled(begin["driver_version"])}
         )
+        # An old copy that was not named is as a rule the program's own, and so fits it.
+        is_named = releases.named(trace.spool.options)
+        if is_named and releases.misses_batched_copies(begin["cupti_version"], begin["driver_version"] // 1000):
+            yield Note("This CUPTI is older than 12.9, so the batched copies of a program for CUDA 13 are missing.")
     remarks: list[Remark] = []
     devices: set[int | None] = set()
     found: list[Remark] = []
