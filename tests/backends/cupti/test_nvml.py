@@ -51,7 +51,7 @@ def check_summary(machine, text):
 
 
 def test_run_says_how_well_the_gpu_is_used_and_never_loads_cupti(machine, cli):
-    profile = machine.record(job(2.5), "--backend", "nvml")
+    profile = machine.record(job(5), "--backend", "nvml")
     check_summary(machine, machine.done.stderr)
     assert profile.kernels.empty and not profile.losses
     rows = json.loads(cli("summary", machine.output, "--by", "line", "--format", "json").out)["rows"]
@@ -78,7 +78,7 @@ def running(machine):
 
 def test_attach_gives_the_same_and_leaves_the_job_as_it_was(machine, running):
     before = Path(f"/proc/{running.pid}/maps").read_text()
-    done = machine.gpuprof("attach", running.pid, "--duration", "2", "-o", machine.output)
+    done = machine.gpuprof("attach", running.pid, "--duration", "4.5", "-o", machine.output)
     assert done.returncode == 0, done.stderr
     check_summary(machine, done.stdout)
     assert running.poll() is None and "gpuprof_stacks" not in Path(f"/proc/{running.pid}/maps").read_text() + before

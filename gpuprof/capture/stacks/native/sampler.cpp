@@ -158,8 +158,10 @@ class Target {
       }
       if (is_worker && round % 8 == 0) is_worker = access(records_.c_str(), F_OK);
       const int64_t period = std::max(pace_.period, is_worker ? kWorkerPeriod : 0);
-      // Uneven, so that it cannot keep step with the program's loop.
-      const int64_t next = began + period * 3 / 4 + random() % (period * 2 / 5);
+      // Uneven, so that it cannot keep step with the program's loop. Sparse samples are only added up, so they can vary
+      // by a whole period, which leaves no trace of a loop of about that length.
+      const int64_t spread = period > kPeriod ? period : period * 2 / 5;
+      const int64_t next = began + period * 19 / 20 - spread / 2 + random() % spread;
       pause = std::max<int64_t>(next - now_ns(CLOCK_MONOTONIC), kRestFactor * (now_ns(CLOCK_THREAD_CPUTIME_ID) - used));
       if (!rest(pause)) return;
     }
