@@ -163,6 +163,7 @@ def test_the_axis_and_the_details_stay_in_a_small_window_and_lanes_fold(recorded
     tall = page.evaluate(height)
     for fold in page.locator(".fold").all():
         fold.press("Enter")
+    page.evaluate("new Promise(requestAnimationFrame)")  # the canvas shrinks when it is next painted
     assert page.evaluate(height) < tall / 2
     assert not page.locator(".labels").get_by_text("Stream").count()
     page.press("canvas", "n")
