@@ -55,7 +55,7 @@ class Copy:
 
 def misses_batched_copies(version: int, cuda_major: int) -> bool:
     """Whether a program may make copies that this release has no record of."""
-    return version < _VERSION_OF_12_9 and cuda_major > 12
+    return 0 < version < _VERSION_OF_12_9 and cuda_major > 12
 
 
 def predates_cuda_13(target: str | None) -> bool:

@@ -40,16 +40,22 @@ _FLUSH_SECONDS = 0.25
 
 
 def flush_periodically(
-    thread_name: str, flush: Callable[[], object], closed: threading.Event, seconds: float = _FLUSH_SECONDS
+    thread_name: str,
+    flush: Callable[[], object],
+    closed: threading.Event,
+    seconds: float = _FLUSH_SECONDS,
+    *,
+    on_ticks: bool = True,
 ) -> None:
     """Call `flush` off the program's own threads, until `closed` is set.
 
-    All such calls fall on the same ticks of the clock. A thread of the program that waits for the GIL meanwhile goes to
-    sleep and wakes with cold caches, which can cost it 3 ms however little is flushed. So that happens once a tick.
+    A thread of the program that waits for the GIL meanwhile goes to sleep and then runs slowly, which can cost it 3 ms
+    however little is flushed. So calls share their ticks of the clock, which may leave only half of `seconds` between
+    two. Without `on_ticks`, all of it is left.
     """
 
     def loop() -> None:
-        while not closed.wait(seconds / 2 + (-time.monotonic() - seconds / 2) % seconds):
+        while not closed.wait(seconds / 2 + (-time.monotonic() - seconds / 2) % seconds if on_ticks else seconds):
             flush()
 
     with suppress(RuntimeError):  # the interpreter is shutting down, and will flush

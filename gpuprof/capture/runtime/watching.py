@@ -34,7 +34,7 @@ class _Watcher(Instrument):
                     failures.append(error)
 
         read()
-        flush_periodically(f"gpuprof-{self.name}", read, closed)
+        flush_periodically(f"gpuprof-{self.name}", read, closed, on_ticks=False)  # NVML's readings need whole periods
         try:
             yield
         finally:

@@ -257,3 +257,10 @@ def test_time_in_a_compiler_is_a_compilation(run):
     events = profile.table("host_events").query("kind == 'compilation'")
     assert list(events["name"]) == ["Triton", "Triton"]
     assert (events["duration_ns"] > 120_000_000).all()
+
+
+def test_sparse_samples_vary_by_a_whole_period(run):
+    # Each sample meets a new line, so a row is the mean of two gaps. A narrow spread would keep them all over 30 ms.
+    profile = run("time.sleep(0.015)\n" * 250, "--stack-interval-ms", "40")
+    rows = samples_of(profile).query("file == 'train.py'").sort_values("start_ns")["duration_ns"].iloc[2:-2]
+    assert len(rows) > 30 and rows.min() < 28e6

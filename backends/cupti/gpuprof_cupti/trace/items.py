@@ -38,7 +38,7 @@ def _convert_process(trace: Trace, features: Sequence[Feature]) -> Iterator[Item
         # An old copy that was not named is as a rule the program's own, and so fits it.
         is_named = releases.named(trace.spool.options)
         if is_named and releases.misses_batched_copies(begin["cupti_version"], begin["driver_version"] // 1000):
-            yield Note("This CUPTI is older than 12.9, so the batched copies of a program for CUDA 13 are missing.")
+            yield Note("This CUPTI is older than 12.9. If the program is for CUDA 13, any batched copies are missing.")
     remarks: list[Remark] = []
     devices: set[int | None] = set()
     found: list[Remark] = []

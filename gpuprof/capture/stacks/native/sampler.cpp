@@ -21,7 +21,7 @@ namespace gpuprof {
 namespace {
 
 constexpr int64_t kMs = 1'000'000;
-constexpr int64_t kPeriod = kMs, kWorkerPeriod = 10 * kMs, kSearchPeriod = 50 * kMs;
+constexpr int64_t kPeriod = kMs, kSparsePeriod = 10 * kMs, kWorkerPeriod = 10 * kMs, kSearchPeriod = 50 * kMs;
 // A thread rests this many times as long as its work took, so many or deep stacks lower the rate.
 constexpr int64_t kRestFactor = 4;
 // Beyond this, and a few periods, the sampler was kept from running and claims nothing for the time between.
@@ -158,9 +158,9 @@ class Target {
       }
       if (is_worker && round % 8 == 0) is_worker = access(records_.c_str(), F_OK);
       const int64_t period = std::max(pace_.period, is_worker ? kWorkerPeriod : 0);
-      // Uneven, so that it cannot keep step with the program's loop. Sparse samples are only added up, so they can vary
-      // by a whole period, which leaves no trace of a loop of about that length.
-      const int64_t spread = period > kPeriod ? period : period * 2 / 5;
+      // Uneven, so that it cannot keep step with the program's loop. Only a spread of a whole period is fair to a loop
+      // of about that length. Dense samples keep to a narrow one, since they must not miss a short wait.
+      const int64_t spread = pace_.period >= kSparsePeriod ? period : period * 2 / 5;
       const int64_t next = began + period * 19 / 20 - spread / 2 + random() % spread;
       pause = std::max<int64_t>(next - now_ns(CLOCK_MONOTONIC), kRestFactor * (now_ns(CLOCK_THREAD_CPUTIME_ID) - used));
       if (!rest(pause)) return;
