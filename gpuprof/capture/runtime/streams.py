@@ -55,8 +55,14 @@ def flush_periodically(
     """
 
     def loop() -> None:
-        while not closed.wait(seconds / 2 + (-time.monotonic() - seconds / 2) % seconds if on_ticks else seconds):
+        while not closed.wait(_until_tick(seconds) if on_ticks else seconds):
             flush()
 
     with suppress(RuntimeError):  # the interpreter is shutting down, and will flush
         start_quiet_thread(thread_name, loop)
+
+
+def _until_tick(period: float) -> float:
+    """The wait for the clock's next multiple of `period` that is at least half of one away."""
+    earliest = time.monotonic() + period / 2
+    return period / 2 + -earliest % period
